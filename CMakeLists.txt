@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.22)
+project(stoker VERSION 0.1.0 LANGUAGES CXX)
+
+option(STOKER_PYTHON "Build the Python extension" OFF)
+option(STOKER_TESTS "Build the C++ tests" OFF)
+option(STOKER_BENCHMARKS "Build the native benchmarks" OFF)
+option(STOKER_FUZZERS "Build the fuzzers (needs Clang)" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Without contraction into FMA, every CPU gives the same floats.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+
+include(GNUInstallDirs)
+include(cmake/stoker-dependencies.cmake)
+
+file(GLOB_RECURSE stoker_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(stoker STATIC ${stoker_sources})
+add_library(stoker::stoker ALIAS stoker)
+target_compile_features(stoker PUBLIC cxx_std_20)
+target_include_directories(stoker
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+target_link_libraries(stoker PRIVATE ${STOKER_DEPENDENCIES})
+set_target_properties(stoker PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
+
+# For the tests, fuzzers and benchmarks, which also reach behind the public API.
+add_library(stoker_internal INTERFACE)
+target_include_directories(stoker_internal INTERFACE src)
+target_link_libraries(stoker_internal INTERFACE stoker ${STOKER_DEPENDENCIES})
+
+if(STOKER_PYTHON)
+  add_subdirectory(python)
+endif()
+if(STOKER_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+if(STOKER_FUZZERS)
+  add_subdirectory(tests/fuzz)
+endif()
+if(STOKER_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()
+
+if(NOT SKBUILD)
+  include(CMakePackageConfigHelpers)
+  set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/stoker)
+  write_basic_package_version_file(stoker-config-version.cmake COMPATIBILITY AnyNewerVersion)
+  install(TARGETS stoker EXPORT stoker-targets)
+  install(DIRECTORY include/stoker TYPE INCLUDE)
+  install(EXPORT stoker-targets NAMESPACE stoker:: DESTINATION ${package_dir})
+  install(FILES cmake/stoker-config.cmake cmake/stoker-dependencies.cmake
+                ${PROJECT_BINARY_DIR}/stoker-config-version.cmake DESTINATION ${package_dir})
+endif()

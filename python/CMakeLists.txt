@@ -1,0 +1,21 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
+target_link_libraries(_core PRIVATE stoker)
+target_compile_definitions(_core PRIVATE STOKER_VERSION="${PROJECT_VERSION}")
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+
+# Outside a wheel build the extension lands in the source package, where an editable install finds it.
+if(SKBUILD)
+  set(package_dir ${CMAKE_CURRENT_BINARY_DIR})
+  install(TARGETS _core LIBRARY DESTINATION stoker)
+  install(FILES ${package_dir}/_core.pyi DESTINATION stoker)
+else()
+  set(package_dir ${CMAKE_CURRENT_SOURCE_DIR}/stoker)
+endif()
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir} INSTALL_RPATH_USE_LINK_PATH ON)
+nanobind_add_stub(core_stub MODULE _core OUTPUT ${package_dir}/_core.pyi PYTHON_PATH ${package_dir} DEPENDS _core)

@@ -1,0 +1,6 @@
+find_package(GTest REQUIRED)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(stoker_tests ${test_sources})
+target_link_libraries(stoker_tests PRIVATE stoker_internal GTest::gtest_main GTest::gmock)
+add_test(NAME stoker_tests COMMAND stoker_tests)
