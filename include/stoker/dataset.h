@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,33 +18,68 @@ class Column {
  public:
   static Column of_ints(std::vector<std::int64_t> values);
   static Column of_floats(std::vector<double> values);
+  static Column of_bools(std::vector<std::uint8_t> values);
   static Column of_texts(const std::vector<std::string>& values);
+  /// Row i is bytes[offsets[i]..offsets[i + 1]), as in Arrow.
+  static Column of_texts(std::string bytes, std::vector<std::int64_t> offsets);
+
+  /// No rows.
+  Column();
 
   ColumnType type() const;
   std::int64_t size() const;
+
+  // These throw std::out_of_range outside 0..size(), and std::invalid_argument for another type.
   std::int64_t int_at(std::int64_t row) const;  ///< Also for kBool.
-  double float_at(std::int64_t row) const;      ///< NaN where the value is missing.
+  double float_at(std::int64_t row) const;      ///< Also for kInt and kBool. NaN where the value is missing.
   std::string_view text_at(std::int64_t row) const;
+
+  /// The values as they lie in memory, valid while any copy lives. Empty for a column of another type.
+  std::span<const std::int64_t> ints() const;
+  std::span<const double> floats() const;
+  std::span<const std::uint8_t> bools() const;
+  std::string_view text_bytes() const;
+  std::span<const std::int64_t> text_offsets() const;
+
+  Column take(std::span<const std::int64_t> rows) const;
 
  private:
   struct Data;
+  explicit Column(Data data);
+
   std::shared_ptr<const Data> data_;
 };
+
+using NamedColumns = std::vector<std::pair<std::string, Column>>;
 
 /// An ordered table of rows. Immutable, cheap to copy, and safe to read from any thread.
 class Dataset {
  public:
   /// A folder or a manifest.
   static Dataset open(const std::string& source);
-  static Dataset from_columns(std::vector<std::pair<std::string, Column>> columns);
+  /// Relative media paths resolve against `root`: by default the working directory, as it is now.
+  static Dataset from_columns(NamedColumns columns, const std::string& root = "");
+  /// Row i came from source `sources[i]`, whose root is `roots[sources[i]]`.
+  /// With one root, `sources` may be empty.
+  static Dataset from_sources(NamedColumns columns, std::vector<std::string> roots,
+                              std::vector<std::int32_t> sources);
+
+  /// No rows and no columns.
+  Dataset();
 
   std::int64_t size() const;
   const std::vector<std::string>& column_names() const;
   /// Throws std::invalid_argument, listing the names, if there is no such column.
   const Column& column(std::string_view name) const;
 
+  /// 32 hexadecimal digits that stand for the ordered rows, whatever the root, the order of the columns or
+  /// the file they were read from. Computed once, and the same in every release.
+  std::string fingerprint() const;
+
   /// Where the media that a cell names is to be opened. May look at the file system.
   std::string locate(const Column& column, std::int64_t row) const;
+  /// What each source's relative paths resolve against: an absolute path or a URL.
+  const std::vector<std::string>& roots() const;
   /// Which of the concatenated datasets this row came from; 0 if there was only one.
   int source_of(std::int64_t row) const;
   /// The rows that came from one source: how many, and the n-th of them.
@@ -51,6 +88,8 @@ class Dataset {
 
  private:
   struct Data;
+  explicit Dataset(std::shared_ptr<const Data> data);
+
   std::shared_ptr<const Data> data_;
 };
 

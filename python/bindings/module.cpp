@@ -42,4 +42,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("__version__") = STOKER_VERSION;
+  bind_dataset(module);
 }

@@ -1,0 +1,121 @@
+#include "stoker/dataset.h"
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "bindings.h"
+
+namespace stoker::python {
+namespace {
+
+template <typename T>
+using Vector = nb::ndarray<nb::numpy, const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+template <typename T>
+std::vector<T> copy_of(const Vector<T>& values) {
+  return {values.data(), values.data() + values.size()};
+}
+
+// A read-only array that keeps the column alive.
+template <typename T>
+nb::object view_of(const Column& column, const T* values, std::size_t size) {
+  const nb::capsule owner(new Column(column), [](void* held) noexcept { delete static_cast<Column*>(held); });
+  static constexpr T kNothing{};
+  return Vector<T>(size > 0 ? values : &kNothing, {size}, owner).cast();
+}
+
+nb::typed<nb::list, nb::str> list_of(const std::vector<std::string>& texts) {
+  nb::list list;
+  for (const std::string& text : texts) list.append(to_python(text));
+  return list;
+}
+
+nb::object values_of(const Column& column) {
+  const auto size = static_cast<std::size_t>(column.size());
+  switch (column.type()) {
+    case ColumnType::kInt:
+      return view_of(column, column.ints().data(), size);
+    case ColumnType::kFloat:
+      return view_of(column, column.floats().data(), size);
+    case ColumnType::kBool:
+      return view_of(column, reinterpret_cast<const bool*>(column.bools().data()), size);
+    case ColumnType::kText:
+      break;
+  }
+  nb::list texts;
+  for (std::int64_t row = 0; row < column.size(); ++row) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    texts.append(to_python(column.text_at(row)));
+  }
+  return std::move(texts);
+}
+
+Column column_of_texts(const nb::typed<nb::list, nb::str>& texts) {
+  std::string bytes;
+  std::vector<std::int64_t> offsets{0};
+  for (const nb::handle text : texts) {
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    bytes += from_python(nb::str(text));
+    offsets.push_back(std::ssize(bytes));
+  }
+  return Column::of_texts(std::move(bytes), std::move(offsets));
+}
+
+using PythonColumns = std::vector<std::pair<nb::str, Column>>;
+
+NamedColumns named(const PythonColumns& columns) {
+  NamedColumns result;
+  for (const auto& [name, column] : columns) result.emplace_back(from_python(name), column);
+  return result;
+}
+
+template <typename Work>
+auto released(const Work& work) {
+  decltype(work()) result;
+  without_gil([&] { result = work(); });
+  return result;
+}
+
+void bind_column(nb::module_& module) {
+  nb::class_<Column>(module, "Column")
+      .def_static("of_ints",
+                  [](const Vector<std::int64_t>& values) { return Column::of_ints(copy_of(values)); })
+      .def_static("of_floats",
+                  [](const Vector<double>& values) { return Column::of_floats(copy_of(values)); })
+      .def_static("of_bools",
+                  [](const Vector<std::uint8_t>& values) { return Column::of_bools(copy_of(values)); })
+      .def_static("of_texts", column_of_texts)
+      .def("values", values_of, "A read-only array of numbers, or a list of texts.");
+}
+
+}  // namespace
+
+void bind_dataset(nb::module_& module) {
+  bind_column(module);
+  nb::class_<Dataset>(module, "Dataset")
+      .def_static("open",
+                  [](const nb::str& source) {
+                    return released([path = from_python(source)] { return Dataset::open(path); });
+                  })
+      .def_static("from_columns",
+                  [](const PythonColumns& columns, const nb::str& root) {
+                    return Dataset::from_columns(named(columns), from_python(root));
+                  })
+      .def("__len__", &Dataset::size)
+      .def("column_names", [](const Dataset& self) { return list_of(self.column_names()); })
+      .def("column", [](const Dataset& self, const nb::str& name) { return self.column(from_python(name)); })
+      .def("roots", [](const Dataset& self) { return list_of(self.roots()); })
+      .def("fingerprint",
+           [](const Dataset& self) { return to_python(released([&] { return self.fingerprint(); })); })
+      .def("locate", [](const Dataset& self, const Column& column, std::int64_t row) {
+        return to_python(released([&] { return self.locate(column, row); }));
+      });
+}
+
+}  // namespace stoker::python

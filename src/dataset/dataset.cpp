@@ -1,0 +1,118 @@
+#include "stoker/dataset.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <stdexcept>
+#include <unordered_set>
+
+#include "dataset/fingerprint.h"
+#include "dataset/media_path.h"
+#include "dataset/rows.h"
+
+namespace stoker {
+
+struct Dataset::Data {
+  std::int64_t size = 0;
+  std::vector<std::string> names;
+  std::vector<Column> columns;
+  std::vector<std::string> roots;
+  // Both are empty when there is one source.
+  std::vector<std::int32_t> sources;
+  std::vector<std::vector<std::int64_t>> rows_of_source;
+  // Zero until computed. Racing threads store the same value, and a fork finds no lock held.
+  mutable std::atomic<std::uint64_t> fingerprint_high{0};
+  mutable std::atomic<std::uint64_t> fingerprint_low{0};
+};
+
+Dataset::Dataset(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+
+Dataset::Dataset() : Dataset(from_columns({}, "/")) {}
+
+Dataset Dataset::from_columns(NamedColumns columns, const std::string& root) {
+  return from_sources(std::move(columns), {root}, {});
+}
+
+Dataset Dataset::from_sources(NamedColumns columns, std::vector<std::string> roots,
+                              std::vector<std::int32_t> sources) {
+  auto data = std::make_shared<Data>();
+  data->size = columns.empty() ? 0 : columns.front().second.size();
+  std::unordered_set<std::string> seen;
+  for (auto& [name, column] : columns) {
+    if (!seen.insert(name).second)
+      throw std::invalid_argument(fmt::format("two columns are named '{}'", name));
+    if (column.size() != data->size) {
+      throw std::invalid_argument(fmt::format("column '{}' has {} rows, but column '{}' has {}", name,
+                                              column.size(), data->names.front(), data->size));
+    }
+    data->names.push_back(std::move(name));
+    data->columns.push_back(std::move(column));
+  }
+
+  const auto has_root = [&](std::int32_t source) { return source >= 0 && source < std::ssize(roots); };
+  const bool sources_implied = roots.size() == 1 && sources.empty();
+  if (roots.empty() || (!sources_implied && std::ssize(sources) != data->size) ||
+      !std::all_of(sources.begin(), sources.end(), has_root)) {
+    throw std::invalid_argument("every row needs a source, and every source a root");
+  }
+  if (roots.size() > 1) {
+    data->rows_of_source.resize(roots.size());
+    for (std::int64_t row = 0; row < data->size; ++row) data->rows_of_source[sources[row]].push_back(row);
+    data->sources = std::move(sources);
+  }
+  for (std::string& root : roots) root = absolute_root(root);
+  data->roots = std::move(roots);
+  return Dataset(std::move(data));
+}
+
+std::int64_t Dataset::size() const { return data_->size; }
+
+const std::vector<std::string>& Dataset::column_names() const { return data_->names; }
+
+const Column& Dataset::column(std::string_view name) const {
+  const auto found = std::find(data_->names.begin(), data_->names.end(), name);
+  if (found == data_->names.end()) {
+    throw std::invalid_argument(
+        fmt::format("there is no column '{}'; the columns are '{}'", name, fmt::join(data_->names, "', '")));
+  }
+  return data_->columns[found - data_->names.begin()];
+}
+
+std::string Dataset::fingerprint() const {
+  Fingerprint value{data_->fingerprint_high, data_->fingerprint_low};
+  if (value.high == 0 || value.low == 0) {
+    value = fingerprint_of(data_->names, data_->columns);
+    data_->fingerprint_high = value.high;
+    data_->fingerprint_low = value.low;
+  }
+  return fmt::format("{:016x}{:016x}", value.high, value.low);
+}
+
+std::string Dataset::locate(const Column& column, std::int64_t row) const {
+  const std::string& root = data_->roots[source_of(row)];
+  // Files may be named by bare numbers.
+  if (column.type() == ColumnType::kInt) return locate_media(root, std::to_string(column.int_at(row)));
+  return locate_media(root, column.text_at(row));
+}
+
+const std::vector<std::string>& Dataset::roots() const { return data_->roots; }
+
+int Dataset::source_of(std::int64_t row) const {
+  check_row(row, size());
+  return data_->sources.empty() ? 0 : data_->sources[row];
+}
+
+std::int64_t Dataset::source_size(int source) const {
+  if (source < 0 || source >= std::ssize(data_->roots)) {
+    throw std::out_of_range(fmt::format("there is no source {} among {}", source, data_->roots.size()));
+  }
+  return data_->sources.empty() ? size() : std::ssize(data_->rows_of_source[source]);
+}
+
+std::int64_t Dataset::source_row(int source, std::int64_t n) const {
+  check_row(n, source_size(source));
+  return data_->sources.empty() ? n : data_->rows_of_source[source][n];
+}
+
+}  // namespace stoker

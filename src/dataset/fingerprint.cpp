@@ -1,0 +1,86 @@
+#include "dataset/fingerprint.h"
+
+#define XXH_STATIC_LINKING_ONLY
+#include <xxhash.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+
+#include "dataset/rows.h"
+
+namespace stoker {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "numbers are hashed as little-endian bytes");
+
+class Hasher {
+ public:
+  Hasher() { XXH3_128bits_reset(&state_); }
+
+  template <typename Range>
+  void add_all(const Range& values) {
+    constexpr std::size_t kStepBytes = 16 << 20;
+    for (auto bytes = std::as_bytes(std::span(values.data(), values.size())); !bytes.empty();) {
+      poll_interrupt();
+      const std::size_t step = std::min(bytes.size(), kStepBytes);
+      XXH3_128bits_update(&state_, bytes.data(), step);
+      bytes = bytes.subspan(step);
+    }
+  }
+
+  void add(std::uint64_t number) { XXH3_128bits_update(&state_, &number, sizeof number); }
+
+  Fingerprint finish() const {
+    const XXH128_hash_t hash = XXH3_128bits_digest(&state_);
+    return {hash.high64, hash.low64};
+  }
+
+ private:
+  XXH3_state_t state_{};
+};
+
+void add_values(Hasher& hasher, const Column& column) {
+  // Which NaN an operation yields depends on the CPU.
+  constexpr std::uint64_t kOneNan = 0x7ff8'0000'0000'0000;
+  switch (column.type()) {
+    case ColumnType::kInt:
+      hasher.add('i');
+      hasher.add_all(column.ints());
+      break;
+    case ColumnType::kFloat:
+      hasher.add('f');
+      for (std::int64_t row = 0; const double value : column.floats()) {
+        poll_at(row++);
+        hasher.add(std::isnan(value) ? kOneNan : std::bit_cast<std::uint64_t>(value));
+      }
+      break;
+    case ColumnType::kBool:
+      hasher.add('b');
+      hasher.add_all(column.bools());
+      break;
+    case ColumnType::kText:
+      hasher.add('t');
+      hasher.add_all(column.text_offsets());
+      hasher.add_all(column.text_bytes());
+      break;
+  }
+}
+
+}  // namespace
+
+Fingerprint fingerprint_of(std::span<const std::string> names, std::span<const Column> columns) {
+  std::map<std::string_view, const Column*> by_name;
+  for (std::size_t i = 0; i < names.size(); ++i) by_name[names[i]] = &columns[i];
+  Hasher hasher;
+  for (const auto& [name, column] : by_name) {
+    hasher.add(name.size());
+    hasher.add_all(name);
+    hasher.add(column->size());
+    add_values(hasher, *column);
+  }
+  return hasher.finish();
+}
+
+}  // namespace stoker
