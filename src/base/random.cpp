@@ -58,7 +58,8 @@ std::int64_t Permutation::operator[](std::int64_t position) const {
   do {
     std::uint64_t high = value >> half_bits_;
     std::uint64_t low = value - (high << half_bits_);
-    for (int round = 0; round < kFeistelRounds; ++round) high = std::exchange(low, high ^ scramble(round, low));
+    for (int round = 0; round < kFeistelRounds; ++round)
+      high = std::exchange(low, high ^ scramble(round, low));
     value = high << half_bits_ | low;
   } while (value >= size_);
   return static_cast<std::int64_t>(value);

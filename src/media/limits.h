@@ -1,0 +1,13 @@
+// What is past these is refused, so that a damaged or hostile header cannot exhaust memory.
+#pragma once
+
+#include <cstdint>
+
+namespace stoker {
+
+constexpr int kMaxPictureSide = 16384;
+constexpr std::int64_t kMaxPicturePixels = std::int64_t{1} << 27;
+constexpr std::int64_t kMaxFrames = 10'000'000;
+constexpr std::int64_t kMaxPacketBytes = std::int64_t{1} << 30;
+
+}  // namespace stoker

@@ -1,0 +1,55 @@
+// Decoded pixels, described without FFmpeg's types.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "stoker/fields.h"
+
+namespace stoker {
+
+enum class ColourModel { kYuv, kGrey, kRgb };
+
+struct ColourSpace {
+  ColourModel model = ColourModel::kYuv;
+  /// Above 8, each sample is the low bits of a native 16-bit word.
+  int bit_depth = 8;
+  bool full_range = false;
+  /// The shares of red and blue in luma. The defaults are BT.601's.
+  double red_share = 0.299;
+  double blue_share = 0.114;
+  bool operator==(const ColourSpace&) const = default;
+};
+
+struct PictureFormat {
+  Size size;
+  /// The second and third planes have one sample for every 2^shift of the first.
+  int chroma_shift_y = 0;
+  int chroma_shift_x = 0;
+  ColourSpace colour;
+  bool operator==(const PictureFormat&) const = default;
+};
+
+struct Plane {
+  const std::uint8_t* data = nullptr;
+  std::ptrdiff_t stride_bytes = 0;
+};
+
+/// A view of Y, U, V; of Y alone; or of R, G, B. It owns nothing.
+struct Picture {
+  PictureFormat format;
+  std::array<Plane, 3> planes;
+};
+
+/// What turns a stored picture upright: first swap rows with columns, then reverse either.
+struct Orientation {
+  bool transpose = false;
+  bool reverse_rows = false;
+  bool reverse_columns = false;
+
+  Size upright(Size stored) const { return transpose ? Size{stored.width, stored.height} : stored; }
+  bool operator==(const Orientation&) const = default;
+};
+
+}  // namespace stoker
