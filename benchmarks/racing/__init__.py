@@ -1,0 +1,1 @@
+"""The parts of benchmarks/race.py. docs/benchmarks.md explains the method."""

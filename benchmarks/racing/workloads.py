@@ -1,0 +1,64 @@
+"""The workloads, and the files that they run on."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import stoker as sk
+
+from racing.request import MEAN, STD
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    set_name: str
+    video: sk.Video
+    round_samples: int  # About a second of a peer's time.
+    batch_size: int  # In the runs on all cores.
+    batches_per_core: int
+    keep_open: bool = False
+
+    @property
+    def crops(self) -> bool:
+        return any(isinstance(op, sk.RandomResizedCrop) for op in self.video.ops)
+
+
+def _floats(frames: sk.Clip | sk.Uniform, *ops: sk.Resize | sk.RandomResizedCrop | sk.Flip) -> sk.Video:
+    return sk.Video("path", frames, ops, dtype="float32", mean=MEAN, std=STD)
+
+
+TRAINING_CLIP = _floats(sk.Clip(16, stride=4), sk.RandomResizedCrop(224, scale=(0.3, 1.0)), sk.Flip())
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in [
+        Workload("320p", "320p", TRAINING_CLIP, 9, 8, 3),
+        Workload("720p", "720p", TRAINING_CLIP, 3, 4, 3),
+        Workload("short-gop", "short-gop", TRAINING_CLIP, 18, 8, 6),
+        Workload("uniform", "720p", _floats(sk.Uniform(8), sk.Resize((224, 224))), 3, 3, 2),
+        Workload("dense", "720p", _floats(sk.Clip(49), sk.Resize((480, 832))), 3, 1, 6),
+        Workload("robot", "robot", sk.Video("path", sk.Clip(2, stride=3)), 90, 32, 8, keep_open=True),
+    ]
+}
+
+
+class Files:
+    """Gives each row a copy of one of the set's videos, so that nobody gains by remembering a file."""
+
+    def __init__(self, workload: Workload, sets: Path, scratch: Path) -> None:
+        self._originals = sorted((sets / workload.set_name).resolve().glob("*.mp4"))
+        self._folder = None if workload.keep_open else scratch / workload.set_name
+
+    def original(self, row: int) -> str:
+        return str(self._originals[row % len(self._originals)])
+
+    def rows(self, count: int) -> list[str]:
+        if self._folder is None:
+            return [self.original(row) for row in range(count)]
+        self._folder.mkdir(exist_ok=True)
+        copies = [self._folder / f"{row}.mp4" for row in range(count)]
+        for row, copy in enumerate(copies):
+            if not copy.exists():
+                shutil.copyfile(self.original(row), copy)
+        return [str(copy) for copy in copies]
