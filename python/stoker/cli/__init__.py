@@ -1,0 +1,52 @@
+"""The `stoker` command. Each verb is a module with a docstring, `add_arguments` and `run`."""
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import stoker as sk
+from stoker.cli import bench, preview
+from stoker.cli.outcome import JobError, UsageError
+
+_VERBS = {"bench": bench, "preview": preview}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="stoker", description="Stoker turns videos into training batches.")
+    parser.add_argument("--version", action="version", version=f"stoker {sk.__version__}")
+    verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
+    for name, module in _VERBS.items():
+        verb = verbs.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(verb)
+        verb.add_argument("--json", action="store_true", help="print the result as JSON")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 fine, 1 the job failed, 2 wrong usage."""
+    arguments = _parser().parse_args(argv)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):  # What a pipeline prints must not spoil the JSON.
+            outcome = _VERBS[arguments.verb].run(arguments)
+    except (UsageError, JobError, sk.Error, OSError, ValueError, MemoryError) as error:
+        message = " ".join(str(error).splitlines()) or type(error).__name__
+        print(f"stoker {arguments.verb}: {message}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    _print(json.dumps(outcome.facts, indent=2) if arguments.json else outcome.text)
+    return 0
+
+
+def _print(text: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # File names need not be UTF-8.
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:  # As in `stoker ... | head -1`. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,142 @@
+"""Measure how fast a pipeline delivers batches, and whether a model would wait for it."""
+
+import argparse
+import math
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import stoker as sk
+from stoker.cli import pipeline
+from stoker.cli.outcome import JobError, Outcome
+from stoker.cli.progress import Progress
+
+_WARM_UP_SHARE = 0.1
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    pipeline.add_argument(parser)
+    parser.add_argument(
+        "--step-ms", type=_positive, metavar="N", help="also feed a simulated model that takes N ms a batch"
+    )
+    parser.add_argument(
+        "--seconds", type=_positive, default=10.0, metavar="S", help="about how long to run (default: 10)"
+    )
+
+
+def run(arguments: argparse.Namespace) -> Outcome:
+    build = pipeline.resolve(arguments.pipeline)
+    with Progress() as progress:
+        progress.show(0, "waiting for the first batch")
+        start = time.perf_counter()
+        with build() as loader:
+            feed = _Feed(loader, arguments.pipeline, arguments.seconds, progress)
+            feed.take()
+            first_batch_seconds = time.perf_counter() - start
+            feed.warm_up(arguments.seconds * _WARM_UP_SHARE)
+            # Speed is taken without the model: while one works, the loader spends CPU on batches to come.
+            phase_seconds = arguments.seconds * (1 - _WARM_UP_SHARE) / (2 if arguments.step_ms else 1)
+            facts = feed.measure_speed(phase_seconds)
+            busy = feed.measure_busy(phase_seconds, arguments.step_ms / 1000) if arguments.step_ms else None
+            facts |= {
+                "first_batch_seconds": first_batch_seconds,
+                "peak_memory_bytes": _peak_memory_bytes(),
+                "step_ms": arguments.step_ms,
+                "busy": busy,
+                "rows": len(loader.data),
+                "batch_size": loader.batch_size,
+                "threads": loader.threads,
+            }
+    return Outcome(facts, _describe(facts))
+
+
+class _Feed:
+    """Takes batches epoch after epoch, as a training loop does."""
+
+    def __init__(self, loader: sk.Loader, name: str, total_seconds: float, progress: Progress) -> None:
+        self._sizes = _batch_sizes(loader, name)
+        self._total_seconds, self._progress = total_seconds, progress
+        self._first_delivery: float | None = None
+        self._delivered = 0
+
+    def take(self) -> int:
+        """Waits for a batch, and returns how many samples it held."""
+        size = next(self._sizes)
+        self._delivered += size
+        self._first_delivery = self._first_delivery or time.perf_counter()
+        share = (time.perf_counter() - self._first_delivery) / self._total_seconds
+        self._progress.show(share, f"{self._delivered} samples")
+        return size
+
+    def warm_up(self, seconds: float) -> None:
+        start = time.perf_counter()
+        while time.perf_counter() - start < seconds:
+            self.take()
+
+    def measure_speed(self, seconds: float) -> dict[str, Any]:
+        start, cpu_start = time.perf_counter(), time.process_time()
+        samples = batches = 0
+        while not samples or time.perf_counter() - start < seconds:
+            samples += self.take()
+            batches += 1
+        elapsed, cpu_seconds = time.perf_counter() - start, time.process_time() - cpu_start
+        return {
+            "samples_per_second": samples / elapsed,
+            "cpu_ms_per_sample": 1000 * cpu_seconds / samples,
+            "samples": samples,
+            "batches": batches,
+            "seconds": elapsed,
+        }
+
+    def measure_busy(self, seconds: float, step_seconds: float) -> float:
+        """The model sleeps through its steps, as a host thread does while the GPU works."""
+        start = time.perf_counter()
+        steps, waited = 0, 0.0
+        while not steps or time.perf_counter() - start < seconds:
+            time.sleep(step_seconds)
+            wait_start = time.perf_counter()
+            self.take()
+            waited += time.perf_counter() - wait_start
+            steps += 1
+        return 1 - waited / (time.perf_counter() - start)
+
+
+def _batch_sizes(loader: sk.Loader, name: str) -> Iterator[int]:
+    while True:
+        samples = 0
+        for batch in loader:
+            size = len(batch.info.rows)
+            samples += size
+            yield size
+        if not samples:
+            raise JobError(f"{name}: a whole epoch gave no samples")
+
+
+def _peak_memory_bytes() -> int:
+    # getrusage's maximum would include the process that started this one.
+    lines = Path("/proc/self/status").read_bytes().splitlines()
+    return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(b"VmHWM:"))
+
+
+def _describe(facts: dict[str, Any]) -> str:
+    rows = [
+        ("pipeline", f"rows {facts['rows']}, batch size {facts['batch_size']}, threads {facts['threads']}"),
+        ("samples a second", f"{facts['samples_per_second']:.1f}"),
+        ("CPU per sample", f"{facts['cpu_ms_per_sample']:.1f} ms"),
+        ("first batch", f"{facts['first_batch_seconds']:.2f} s"),
+        ("peak memory", f"{facts['peak_memory_bytes'] / 2**20:.0f} MiB"),
+    ]
+    if facts["busy"] is not None:
+        rows.append(("model busy", f"{facts['busy']:.1%} with steps of {facts['step_ms']:g} ms"))
+    return "\n".join(f"{name:<18}{value}" for name, value in rows)
+
+
+def _positive(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not 0 < number < 1e9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0 and below 1e9")
+    return number
