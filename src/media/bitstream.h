@@ -1,0 +1,58 @@
+// What the first bytes of a packet's headers tell, without decoding it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "media/video_index.h"
+
+namespace stoker {
+
+using ByteView = std::span<const std::uint8_t>;
+
+struct PacketFacts {
+  /// Its picture, and every picture shown after it, needs no earlier packet.
+  bool clean_start = false;
+  /// Nothing refers to it, so it can be left out if its own picture is not wanted.
+  bool disposable = false;
+  /// It shows no picture.
+  bool hidden = false;
+  bool has_b_picture = false;
+  bool has_sequence_header = false;
+  /// It has parameter sets that the stream's header lacks, and so changes the decoder for good.
+  bool new_parameters = false;
+  /// It is valid, but what the decoder shows around it does not follow from the timestamps.
+  bool irregular = false;
+  /// Its framing is impossible.
+  bool broken = false;
+};
+
+class BitstreamInspector {
+ public:
+  /// `setup` must outlive the inspector.
+  explicit BitstreamInspector(const CodecSetup& setup);
+
+  /// Whether the facts are known for this codec. For any other, they are all false.
+  bool knows_codec() const;
+  PacketFacts inspect(ByteView packet);
+
+  /// Whether a run of zeros, as a failed disk or download leaves, has replaced part of the packet. Decoders
+  /// often make a picture of one without complaint. `zeros_follow` says that the file goes on with zeros.
+  bool has_hole(ByteView packet, bool zeros_follow) const;
+
+  /// An HEVC packet without its SEI messages.
+  Bytes without_sei(ByteView packet) const;
+
+ private:
+  PacketFacts inspect_h264(ByteView packet) const;
+  PacketFacts inspect_hevc(ByteView packet);
+  void read_hevc_header();
+  bool in_header(ByteView unit) const;
+
+  const CodecSetup& setup_;
+  int length_bytes_ = 0;  // Before each NAL unit; 0 for start codes.
+  int top_layer_ = -1;    // HEVC's highest temporal layer, once known.
+  bool intra_only_ = false;
+};
+
+}  // namespace stoker

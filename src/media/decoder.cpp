@@ -1,0 +1,200 @@
+#include "media/decoder.h"
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+#include <vector>
+
+#include "media/limits.h"
+#include "stoker/errors.h"
+
+namespace stoker {
+namespace {
+
+constexpr int kMaxPicturesPerPacket = 256;
+constexpr std::size_t kMaxIdleDecoders = 4;
+// A decoder holds a dozen pictures or so. The one used last is kept whatever its size.
+constexpr std::int64_t kMaxIdlePixels = 3'000'000;
+
+const AVCodec& find_codec(const CodecSetup& setup, const std::string& name) {
+  const auto id = static_cast<AVCodecID>(setup.codec_id);
+  if (id == AV_CODEC_ID_NONE) {
+    std::array<char, AV_FOURCC_MAX_STRING_SIZE> tag{};
+    throw DataError(name, fmt::format("its video codec ('{}') is unknown to FFmpeg",
+                                      av_fourcc_make_string(tag.data(), setup.codec_tag)));
+  }
+  const AVCodec* codec = avcodec_find_decoder(id);
+  // FFmpeg's own "av1" only drives hardware.
+  if (codec == nullptr || std::strcmp(codec->name, "av1") == 0) {
+    throw DataError(
+        name, fmt::format("this build of FFmpeg has no decoder for its codec, {}", avcodec_get_name(id)));
+  }
+  return *codec;
+}
+
+std::vector<std::unique_ptr<Decoder>>& idle_decoders() {  // The one used last is first.
+  thread_local std::vector<std::unique_ptr<Decoder>> idle;
+  return idle;
+}
+
+}  // namespace
+
+std::uint64_t DecodedPicture::checksum() const {
+  const auto format = static_cast<AVPixelFormat>(frame->format);
+  const AVPixFmtDescriptor& layout = *av_pix_fmt_desc_get(format);
+  const std::array<int, 3> shape{frame->width, frame->height, frame->format};
+  std::uint64_t sum = XXH3_64bits(shape.data(), sizeof shape);
+  for (int plane = 0; plane < av_pix_fmt_count_planes(format); ++plane) {
+    const int row_bytes = av_image_get_linesize(format, frame->width, plane);
+    const int rows =
+        plane == 1 || plane == 2 ? AV_CEIL_RSHIFT(frame->height, layout.log2_chroma_h) : frame->height;
+    for (std::ptrdiff_t y = 0; y < rows; ++y) {
+      sum = (sum ^ XXH3_64bits(frame->data[plane] + y * frame->linesize[plane], row_bytes)) *
+            0x9e3779b97f4a7c15;
+      sum ^= sum >> 32;
+    }
+  }
+  if ((layout.flags & AV_PIX_FMT_FLAG_PAL) != 0)
+    sum = XXH3_64bits_withSeed(frame->data[1], AVPALETTE_SIZE, sum);
+  return sum;
+}
+
+Decoder::Decoder(CodecSetup setup, const std::string& name) : setup_(std::move(setup)), inspector_(setup_) {
+  const LogCapture log;
+  const AVCodec& codec = find_codec(setup_, name);
+  context_.reset(allocated(avcodec_alloc_context3(&codec)));
+  AVCodecContext& context = *context_;
+  context.codec_tag = setup_.codec_tag;
+  context.width = setup_.width;
+  context.height = setup_.height;
+  context.pix_fmt = static_cast<AVPixelFormat>(setup_.pixel_format);
+  context.bits_per_coded_sample = setup_.bits_per_coded_sample;
+  context.bits_per_raw_sample = setup_.bits_per_raw_sample;
+  context.profile = setup_.profile;
+  context.field_order = static_cast<AVFieldOrder>(setup_.field_order);
+  context.color_range = static_cast<AVColorRange>(setup_.colour_range);
+  context.colorspace = static_cast<AVColorSpace>(setup_.colour_matrix);
+  if (!setup_.extradata.empty()) {
+    context.extradata_size = static_cast<int>(setup_.extradata.size());
+    context.extradata = static_cast<std::uint8_t*>(
+        allocated(av_mallocz(setup_.extradata.size() + AV_INPUT_BUFFER_PADDING_SIZE)));
+    std::memcpy(context.extradata, setup_.extradata.data(), setup_.extradata.size());
+  }
+  // Threads go to whole clips, which costs less than sharing one clip between them.
+  context.thread_count = 1;
+  context.max_pixels = kMaxPicturePixels;
+#if LIBAVCODEC_VERSION_MAJOR >= 60
+  context.flags |= AV_CODEC_FLAG_UNALIGNED;  // Crop at the left edge exactly, as that version's ffmpeg does.
+#endif
+  if (const int status = avcodec_open2(&context, &codec, nullptr); status < 0) {
+    throw DataError(name, fmt::format("the {} decoder refuses its header ({})", codec.name,
+                                      log.first_error().empty() ? error_text(status) : log.first_error()));
+  }
+  // HEVC has no concealment to report, and keeps quiet about errors unless it is asked.
+  if (setup_.codec_id == AV_CODEC_ID_HEVC) context.err_recognition |= AV_EF_EXPLODE;
+}
+
+void Decoder::restart(int reorder_depth) {
+  const LogCapture log;
+  if (std::exchange(used_, false)) avcodec_flush_buffers(context_.get());
+  ready_.clear();
+  complaint_.clear();
+  generation_ = (generation_ + 1) % (1 << 20);
+  // The others set this themselves. H.264 guesses, and drops pictures until it has guessed enough.
+  if (setup_.codec_id == AV_CODEC_ID_H264) context_->has_b_frames = reorder_depth;
+}
+
+bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideData* const> side_data) {
+  if (bytes.empty()) return true;  // It would be taken for the end of the stream.
+  const LogCapture log;
+  used_ = true;
+  last_packet_ = packet;
+  int status = decode(bytes, key, side_data);
+  if (status < 0 && setup_.codec_id == AV_CODEC_ID_HEVC) {
+    // Asking for errors also makes FFmpeg reject a sound picture for a malformed message in front of it.
+    const Bytes bare = inspector_.without_sei(bytes);
+    if (!bare.empty() && bare.size() < bytes.size()) status = decode(bare, key, {});
+  }
+  if (status == AVERROR(ENOMEM) && log.first_error().empty()) throw std::bad_alloc();
+  if (status < 0) complaint_ = log.first_error().empty() ? error_text(status) : log.first_error();
+  return status >= 0;
+}
+
+int Decoder::decode(ByteView bytes, bool key, std::span<const SideData* const> side_data) {
+  av_packet_unref(packet_.get());
+  // FFmpeg makes a padded copy of a packet that owns no buffer.
+  packet_->data = const_cast<std::uint8_t*>(bytes.data());
+  packet_->size = static_cast<int>(bytes.size());
+  packet_->pts = generation_ << 32 | last_packet_;
+  packet_->flags = key ? AV_PKT_FLAG_KEY : 0;
+  for (const SideData* data : side_data) {
+    const auto type = static_cast<AVPacketSideDataType>(data->type);
+    std::copy(data->bytes.begin(), data->bytes.end(),
+              allocated(av_packet_new_side_data(packet_.get(), type, data->bytes.size())));
+  }
+  const int status = avcodec_send_packet(context_.get(), packet_.get());
+  return std::min(status, collect_pictures());
+}
+
+void Decoder::drain() {
+  const LogCapture log;
+  used_ = true;
+  avcodec_send_packet(context_.get(), nullptr);
+  collect_pictures();
+}
+
+int Decoder::collect_pictures() {
+  int worst = 0;
+  for (int turn = 0; turn < kMaxPicturesPerPacket; ++turn) {
+    const int status = avcodec_receive_frame(context_.get(), spare_frame_.get());
+    if (status == AVERROR(EAGAIN) || status == AVERROR_EOF) return worst;
+    if (status < 0) {
+      worst = status;
+      continue;
+    }
+    const std::int64_t tag = spare_frame_->pts;
+    if (tag != AV_NOPTS_VALUE && tag >> 32 != generation_) continue;
+    const auto packet =
+        tag == AV_NOPTS_VALUE ? last_packet_ : std::min<std::int64_t>(tag & INT32_MAX, last_packet_);
+    ready_.push_back({std::exchange(spare_frame_, make_frame()), static_cast<int>(packet)});
+  }
+  return AVERROR_INVALIDDATA;
+}
+
+std::optional<DecodedPicture> Decoder::take() {
+  if (ready_.empty()) return std::nullopt;
+  DecodedPicture picture = std::move(ready_.front());
+  ready_.pop_front();
+  return picture;
+}
+
+std::unique_ptr<Decoder> borrow_decoder(const CodecSetup& setup, const std::string& name) {
+  auto& idle = idle_decoders();
+  const auto fit =
+      std::find_if(idle.begin(), idle.end(), [&](const auto& used) { return used->setup() == setup; });
+  if (fit == idle.end()) return std::make_unique<Decoder>(setup, name);
+  std::unique_ptr<Decoder> decoder = std::move(*fit);
+  idle.erase(fit);
+  return decoder;
+}
+
+void return_decoder(std::unique_ptr<Decoder> decoder) {
+  // These start afresh at every key. Others keep tables from one picture, and so one file, to the next.
+  const auto forgetful = {AV_CODEC_ID_H264, AV_CODEC_ID_HEVC, AV_CODEC_ID_AV1, AV_CODEC_ID_VP9,
+                          AV_CODEC_ID_VP8};
+  if (std::find(forgetful.begin(), forgetful.end(), decoder->setup().codec_id) == forgetful.end()) return;
+  decoder->restart(0);
+  auto& idle = idle_decoders();
+  idle.insert(idle.begin(), std::move(decoder));
+  std::size_t kept = 1;
+  for (std::int64_t pixels = 0; kept < std::min(idle.size(), kMaxIdleDecoders); ++kept) {
+    pixels += std::int64_t{idle[kept]->context().width} * idle[kept]->context().height;
+    if (pixels > kMaxIdlePixels) break;
+  }
+  idle.resize(kept);
+}
+
+}  // namespace stoker

@@ -1,0 +1,71 @@
+// A single-threaded FFmpeg decoder whose pictures say which packet they came from.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "media/bitstream.h"
+#include "media/ffmpeg.h"
+#include "media/video_index.h"
+
+namespace stoker {
+
+struct DecodedPicture {
+  OwnedFrame frame;
+  int packet = 0;
+
+  /// The decoder had to make up some of it.
+  bool concealed() const {
+    return frame->decode_error_flags != 0 || (frame->flags & AV_FRAME_FLAG_CORRUPT) != 0;
+  }
+  /// Of its size, format and visible pixels.
+  std::uint64_t checksum() const;
+};
+
+class Decoder {
+ public:
+  /// `name` is the file's, for the DataError that a missing or unwilling codec gives.
+  Decoder(CodecSetup setup, const std::string& name);
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+
+  /// Forgets every picture, ready for a key.
+  void restart(int reorder_depth);
+  /// False if the decoder rejects the packet; `complaint` then has its words.
+  bool send(ByteView bytes, int packet, bool key, std::span<const SideData* const> side_data = {});
+  /// Releases the pictures that were held back for reordering. Only restart() may follow.
+  void drain();
+  /// The next picture in the order shown, if one is ready.
+  std::optional<DecodedPicture> take();
+
+  const CodecSetup& setup() const { return setup_; }
+  const AVCodecContext& context() const { return *context_; }
+  BitstreamInspector& inspector() { return inspector_; }
+  const std::string& complaint() const { return complaint_; }
+
+ private:
+  int decode(ByteView bytes, bool key, std::span<const SideData* const> side_data);
+  int collect_pictures();
+
+  const CodecSetup setup_;
+  BitstreamInspector inspector_;
+  OwnedCodec context_;
+  OwnedPacket packet_ = make_packet();
+  OwnedFrame spare_frame_ = make_frame();
+  std::deque<DecodedPicture> ready_;
+  // Counts restarts, and goes into each timestamp: FFmpeg's HEVC decoder can keep a picture across a flush.
+  std::int64_t generation_ = 0;
+  int last_packet_ = 0;
+  bool used_ = false;
+  std::string complaint_;
+};
+
+/// A decoder for this setup: one that this thread has used before, if it can, since that has its buffers.
+std::unique_ptr<Decoder> borrow_decoder(const CodecSetup& setup, const std::string& name);
+/// Only for a decoder that remembers nothing beyond its setup once it is restarted.
+void return_decoder(std::unique_ptr<Decoder> decoder);
+
+}  // namespace stoker

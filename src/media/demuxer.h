@@ -1,0 +1,66 @@
+// A container, opened by FFmpeg over a ByteSource and over nothing else.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "media/ffmpeg.h"
+#include "stoker/storage.h"
+
+namespace stoker {
+
+class Demuxer {
+ public:
+  /// Reads the header. Throws DataError if the content is no container that FFmpeg knows.
+  explicit Demuxer(std::shared_ptr<ByteSource> source);
+  Demuxer(const Demuxer&) = delete;
+  Demuxer& operator=(const Demuxer&) = delete;
+
+  /// Reads and decodes a little, to learn what the header leaves out. True if it met trouble.
+  bool probe_streams();
+  /// The video stream that the ffmpeg program would take, or null. All others are switched off.
+  AVStream* choose_video();
+
+  struct Read {
+    bool found = false;
+    /// The demuxer met something that it did not understand, and may have skipped packets.
+    bool troubled = false;
+  };
+  /// The next packet of any stream that is switched on.
+  Read read(AVPacket& packet);
+
+  /// From now on an MP4's packets come with their place and times, but without their bytes being read.
+  void skip_payloads(AVStream& stream);
+
+  bool seek_to_byte(std::int64_t offset);
+  bool seek_to_time(int stream, std::int64_t ticks);
+
+  const AVFormatContext& format() const { return *format_; }
+  bool is(std::string_view format_name) const;
+
+  /// Throws a DataError with the file's own cause if that can be told, and otherwise with `reason`.
+  [[noreturn]] void fail(const std::string& reason) const;
+
+ private:
+  struct ReleaseIo {
+    void operator()(AVIOContext* io) const noexcept;
+  };
+
+  static int read_bytes(void* self, std::uint8_t* out, int size);
+  static std::int64_t seek_bytes(void* self, std::int64_t offset, int whence);
+  bool is_skipped_payload(int size) const;
+  void rethrow_failure();
+
+  std::shared_ptr<ByteSource> source_;
+  std::int64_t position_ = 0;
+  std::exception_ptr failure_;  // Cannot be thrown through FFmpeg's C frames.
+  AVStream* skipped_stream_ = nullptr;
+  int skipped_count_ = 0;
+  bool probed_ = false;
+  std::unique_ptr<AVIOContext, ReleaseIo> io_;
+  std::unique_ptr<AVFormatContext, ReleaseByAddress<avformat_close_input>> format_;
+};
+
+}  // namespace stoker

@@ -1,0 +1,56 @@
+// Decoding chosen frames of an indexed video, and as little else as possible.
+//
+// Note: seeking. A frame needs the packets from a clean start up to its own. Frames whose needs touch form a
+// run. Within a run, a packet that nothing refers to is left out unless its picture is wanted. After the last
+// needed packet the decoder is drained rather than fed, so nothing later is decoded or even read.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "media/picture.h"
+#include "media/video_index.h"
+#include "stoker/storage.h"
+
+namespace stoker {
+
+/// Packets that are decoded in one go.
+struct Run {
+  int first_packet = 0;
+  int last_packet = 0;
+  std::span<const std::int64_t> frames;
+};
+
+/// `frames` ascend without repeats, here and below.
+std::vector<Run> plan_runs(const VideoIndex& index, std::span<const std::int64_t> frames);
+
+/// Roughly how many microseconds of one core the frames take to decode. Only ratios matter.
+double decode_cost(const VideoIndex& index, std::span<const std::int64_t> frames);
+
+/// For one thread at a time. Reads that follow on from each other share the decoder's progress.
+class FrameReader {
+ public:
+  /// The picture lasts until the call returns.
+  using Deliver = std::function<void(std::int64_t frame, const Picture& picture)>;
+
+  static std::unique_ptr<FrameReader> create(std::shared_ptr<ByteSource> source,
+                                             std::shared_ptr<const VideoIndex> index);
+  virtual ~FrameReader() = default;
+
+  /// Delivers each frame once. Throws DataError if one needs a damaged packet, and what was delivered before
+  /// that must not be used. The reader stays usable after any exception.
+  virtual void read(std::span<const std::int64_t> frames, const Deliver& deliver) = 0;
+};
+
+std::unique_ptr<FrameReader> make_trusting_reader(std::shared_ptr<ByteSource> source,
+                                                  std::shared_ptr<const VideoIndex> index);
+std::unique_ptr<FrameReader> make_verifying_reader(std::shared_ptr<ByteSource> source,
+                                                   std::shared_ptr<const VideoIndex> index);
+
+[[noreturn]] void fail_as_damaged(const ByteSource& source, const VideoIndex& index, std::int64_t frame,
+                                  int packet, const std::string& detail = "");
+
+}  // namespace stoker

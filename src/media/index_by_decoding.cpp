@@ -1,0 +1,163 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "media/diagnosis.h"
+#include "media/index_builder.h"
+#include "media/limits.h"
+#include "media/lost_frames.h"
+#include "media/packet_reader.h"
+#include "stoker/errors.h"
+#include "stoker/interrupt.h"
+
+namespace stoker {
+namespace {
+
+// One plain sequential decode, which defines the frames.
+class FullDecode {
+ public:
+  FullDecode(const std::shared_ptr<ByteSource>& source, PacketScan& scan)
+      : name_(source->name()),
+        scan_(scan),
+        index_(scan.index),
+        reader_(make_packet_reader(source, index_)),
+        decoder_(index_.codec, name_),
+        sightings_(index_.packets.size()) {}
+
+  std::vector<ShownPicture> run() {
+    decoder_.restart(index_.reorder_depth);
+    for (int packet = 0; packet < index_.packet_count(); ++packet) {
+      poll_interrupt();
+      send(packet);
+      collect(/*draining=*/false);
+    }
+    decoder_.drain();
+    collect(/*draining=*/true);
+    index_.reorder_depth = std::clamp(decoder_.context().has_b_frames, 0, 16);
+    mark_keys();
+    mark_leading();
+    return std::move(pictures_);
+  }
+
+  const std::string& complaint() const { return decoder_.complaint(); }
+
+ private:
+  struct Sighting {
+    bool clean_start = false;
+    bool shown = false;
+    bool key = false;
+    bool predicted = false;
+  };
+
+  void send(int number) {
+    Packet& packet = index_.packets[number];
+    const auto [bytes, zeros_follow] = reader_->read(number, index_.packet_count() - 1);
+    const PacketFacts facts = decoder_.inspector().inspect(bytes);
+    sightings_[number].clean_start = facts.clean_start;
+    packet.set(Packet::kDisposable, facts.disposable);
+    if (facts.broken || decoder_.inspector().has_hole(bytes, zeros_follow))
+      return packet.set(Packet::kDamaged);
+    // A few bytes stand in for a frame that was dropped, or packed in with the one before it.
+    if (index_.codec.codec_id == AV_CODEC_ID_MPEG4 && packet.size <= 19) scan_.packets[number].hidden = true;
+    if (!decoder_.send(bytes, number, packet.is(Packet::kKey), side_data_for(index_, number, number)) &&
+        !scan_.packets[number].hidden) {
+      packet.set(Packet::kDamaged);
+    }
+  }
+
+  void collect(bool draining) {
+    while (const auto picture = decoder_.take()) {
+      const AVFrame& frame = *picture->frame;
+      const int number = picture->packet;
+      Sighting& sighting = sightings_[number];
+      if (!std::exchange(sighting.shown, true)) {
+        sighting.key = is_key(frame);
+        sighting.predicted = frame.pict_type == AV_PICTURE_TYPE_P || frame.pict_type == AV_PICTURE_TYPE_B;
+      }
+      if (picture->concealed()) index_.packets[number].set(Packet::kDamaged);
+      if (scan_.packets[number].cut) continue;
+      if (pictures_.empty()) describe_first_picture(*picture, index_, name_);
+      if (std::ssize(pictures_) == kMaxFrames) {
+        throw DataError(name_, fmt::format("has more frames than the limit of {}", kMaxFrames));
+      }
+      pictures_.push_back(
+          {{scan_.packets[number].pts, number}, picture->checksum(), draining, is_interlaced(frame)});
+    }
+  }
+
+  // The container's keys give way to the decoder's. A wrong one costs time, since reads are verified.
+  void mark_keys() {
+    bool started = false;
+    for (int i = 0; i < index_.packet_count(); ++i) {
+      Packet& packet = index_.packets[i];
+      const Sighting& seen = sightings_[i];
+      const bool listed = packet.is(Packet::kKey);
+      const bool known_codec = decoder_.inspector().knows_codec();
+      const bool key = seen.clean_start || (seen.key && (listed || known_codec)) ||
+                       (listed && (packet.is(Packet::kDamaged) || (seen.shown && !seen.predicted)));
+      packet.set(Packet::kKey, key);
+      packet.set(Packet::kGradual, key && seen.predicted && !seen.clean_start);
+      started = started || key;
+      // A recording that begins in mid-stream is not damaged, but what it shows before a key is made up.
+      if (!started && !seen.shown) packet.set(Packet::kDamaged, false);
+      if (!started && seen.predicted && index_.codec.codec_id != AV_CODEC_ID_H264)
+        packet.set(Packet::kDamaged);
+    }
+  }
+
+  void mark_leading() {
+    int key = -1;
+    for (int i = 0; i < index_.packet_count(); ++i) {
+      if (index_.packets[i].is(Packet::kKey)) key = i;
+      if (key < 0 || sightings_[i].shown || scan_.packets[i].pts == kNoTime) continue;
+      index_.packets[i].set(Packet::kLeading, scan_.packets[i].pts < scan_.packets[key].pts);
+    }
+    // Going backwards, a picture that is shown before a key but decoded after it.
+    int later_key = INT32_MAX;
+    for (auto picture = pictures_.rbegin(); picture != pictures_.rend(); ++picture) {
+      Packet& packet = index_.packets[picture->frame.packet];
+      if (packet.is(Packet::kKey)) later_key = picture->frame.packet;
+      packet.set(Packet::kLeading, picture->frame.packet > later_key);
+    }
+  }
+
+  const std::string& name_;
+  PacketScan& scan_;
+  VideoIndex& index_;
+  std::unique_ptr<PacketReader> reader_;
+  Decoder decoder_;
+  std::vector<Sighting> sightings_;
+  std::vector<ShownPicture> pictures_;
+};
+
+}  // namespace
+
+VideoIndex index_by_decoding(const std::shared_ptr<ByteSource>& source, PacketScan scan) {
+  FullDecode decode(source, scan);
+  std::vector<ShownPicture> pictures = decode.run();
+  if (!pictures.empty()) account_for_losses(scan, pictures);
+  if (pictures.empty()) {
+    const std::string cause = scan.truncated ? "is truncated before its first whole frame"
+                              : decode.complaint().empty()
+                                  ? "has no frame that can be decoded"
+                                  : fmt::format("has no frame that can be decoded ({})", decode.complaint());
+    throw DataError(source->name(), diagnose_unreadable(*source).value_or(cause));
+  }
+
+  VideoIndex& index = scan.index;
+  index.trust = Trust::kChecksums;
+  index.frames.reserve(pictures.size());
+  index.checksums.reserve(pictures.size());
+  for (const ShownPicture& picture : pictures) {
+    index.packets[picture.frame.packet].frame = static_cast<std::int32_t>(index.frame_count());
+    index.frames.push_back(picture.frame);
+    index.checksums.push_back(picture.checksum);
+  }
+  settle_times(index, scan.clock,
+               index.reorder_depth > 0 ? 0 : scan.packets[index.frames.back().packet].duration);
+  index.packets.shrink_to_fit();
+  return std::move(index);
+}
+
+}  // namespace stoker

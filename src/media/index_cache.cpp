@@ -1,0 +1,133 @@
+#include "media/index_cache.h"
+
+#include <fmt/core.h>
+#include <pthread.h>
+#include <xxhash.h>
+
+#include <chrono>
+#include <condition_variable>
+#include <list>
+#include <mutex>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "media/ffmpeg.h"
+#include "media/index_builder.h"
+#include "media/index_format.h"
+#include "stoker/interrupt.h"
+#include "storage/disk_cache.h"
+
+namespace stoker {
+namespace {
+
+// Raise it whenever the same file would get another index, or the same index other bytes.
+constexpr int kIndexVersion = 1;
+constexpr std::size_t kMaxIndexesInMemory = 2048;
+constexpr std::size_t kMaxMemoryBytes = std::size_t{128} << 20;
+constexpr std::uint64_t kMaxDiskBytes = std::uint64_t{16} << 30;
+
+using SharedIndex = std::shared_ptr<const VideoIndex>;
+
+// Some decoders round differently from one kind of CPU to another, and checksums of pictures would notice.
+const std::string& build_name() {
+#ifdef __x86_64__
+  constexpr const char* kMachine = "x86";
+#else
+  constexpr const char* kMachine = "other";
+#endif
+  static const auto* name = [&] {
+    const std::string versions = ffmpeg_versions();
+    return new std::string(
+        fmt::format("{} {} {:x}", kIndexVersion, kMachine, XXH3_64bits(versions.data(), versions.size())));
+  }();
+  return *name;
+}
+
+SharedIndex load_or_build(const std::shared_ptr<ByteSource>& source, const ByteSource::Identity& identity) {
+  const std::string folder = cache_folder();
+  if (folder.empty()) return std::make_shared<VideoIndex>(build_index(source));
+  const DiskCache disk(folder + "/index", kMaxDiskBytes);
+  // A file's new version takes the place of its old one.
+  const std::string name = build_name() + "\n" + identity.location;
+  const std::string key = name + "\n" + identity.version;
+  if (const auto record = disk.load(name)) {
+    if (auto index = decode_index(*record, key)) return std::make_shared<VideoIndex>(std::move(*index));
+  }
+  auto index = std::make_shared<VideoIndex>(build_index(source));
+  disk.store(name, encode_index(*index, key));
+  return index;
+}
+
+class MemoryCache {
+ public:
+  template <typename Make>
+  SharedIndex get(const std::string& key, Make make) {
+    std::unique_lock lock(mutex_);
+    while (building_.contains(key)) {
+      built_.wait_for(lock, std::chrono::milliseconds(50));
+      lock.unlock();
+      poll_interrupt();
+      lock.lock();
+    }
+    if (const auto found = by_key_.find(key); found != by_key_.end()) {
+      recent_.splice(recent_.begin(), recent_, found->second);
+      return found->second->second;
+    }
+    building_.insert(key);
+    lock.unlock();
+    SharedIndex index;
+    try {
+      index = make();
+    } catch (...) {
+      finish(key, nullptr);
+      throw;
+    }
+    finish(key, index);
+    return index;
+  }
+
+ private:
+  using Entries = std::list<std::pair<std::string, SharedIndex>>;
+
+  void finish(const std::string& key, const SharedIndex& index) {
+    const std::lock_guard lock(mutex_);
+    building_.erase(key);
+    built_.notify_all();
+    if (!index) return;
+    recent_.emplace_front(key, index);
+    by_key_[recent_.front().first] = recent_.begin();
+    bytes_ += index->memory_bytes();
+    while (recent_.size() > kMaxIndexesInMemory || (bytes_ > kMaxMemoryBytes && recent_.size() > 1)) {
+      bytes_ -= recent_.back().second->memory_bytes();
+      by_key_.erase(recent_.back().first);
+      recent_.pop_back();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable built_;
+  std::unordered_set<std::string> building_;
+  Entries recent_;  // The one used last is first.
+  std::unordered_map<std::string_view, Entries::iterator> by_key_;
+  std::size_t bytes_ = 0;
+};
+
+// Never destroyed, since abandoned threads may outlive the program's end. A child of fork() starts a new one,
+// since a thread that is gone may hold the old one's lock.
+MemoryCache* memory_cache = [] {
+  pthread_atfork(nullptr, nullptr, [] { memory_cache = new MemoryCache; });
+  build_name();  // Or a child could inherit it half made.
+  return new MemoryCache;
+}();
+
+}  // namespace
+
+SharedIndex index_of(const std::shared_ptr<ByteSource>& source) {
+  const ByteSource::Identity identity = source->identity();
+  if (identity.location.empty()) return std::make_shared<VideoIndex>(build_index(source));
+  return memory_cache->get(identity.location + "\n" + identity.version,
+                           [&] { return load_or_build(source, identity); });
+}
+
+}  // namespace stoker

@@ -1,0 +1,34 @@
+// The bytes of an indexed video's packets.
+#pragma once
+
+#include <memory>
+
+#include "media/bitstream.h"
+#include "media/video_index.h"
+#include "stoker/storage.h"
+
+namespace stoker {
+
+struct PacketBytes {
+  ByteView bytes;
+  /// The file has zeros right after the packet, where the next packet or the container's framing belongs.
+  bool zeros_follow = false;
+};
+
+/// How many bytes after a packet tell whether zeros follow it.
+constexpr std::size_t kLookPastBytes = 8;
+bool starts_with_zeros(ByteView bytes);
+
+class PacketReader {
+ public:
+  virtual ~PacketReader() = default;
+
+  /// The bytes last until the next call. `last` is the last packet that is likely to be asked for soon.
+  /// Throws DataError if the file no longer has the packet.
+  virtual PacketBytes read(int packet, int last) = 0;
+};
+
+/// `index` must outlive the reader.
+std::unique_ptr<PacketReader> make_packet_reader(std::shared_ptr<ByteSource> source, const VideoIndex& index);
+
+}  // namespace stoker

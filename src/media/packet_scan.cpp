@@ -1,0 +1,335 @@
+#include "media/packet_scan.h"
+
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "media/limits.h"
+#include "media/packet_reader.h"
+#include "stoker/errors.h"
+
+namespace stoker {
+namespace {
+
+// Timestamps beyond this are damage, and would overflow sums.
+std::int64_t sane_time(std::int64_t ticks) {
+  return ticks > -(std::int64_t{1} << 60) && ticks < std::int64_t{1} << 60 ? ticks : kNoTime;
+}
+
+// A display matrix takes (x, y) to (a x + c y, b x + d y). Other angles go to the nearest right angle.
+std::optional<Orientation> orientation_of(ByteView display_matrix) {
+  std::array<std::int32_t, 9> matrix{};
+  if (display_matrix.size() < sizeof matrix) return std::nullopt;
+  std::memcpy(matrix.data(), display_matrix.data(), sizeof matrix);
+  const std::int64_t a = matrix[0], b = matrix[1], c = matrix[3], d = matrix[4];
+  if (std::abs(a) + std::abs(d) >= std::abs(b) + std::abs(c)) return Orientation{false, d < 0, a < 0};
+  return Orientation{true, b < 0, c < 0};
+}
+
+void check_picture_size(int height, int width, const std::string& name) {
+  if (std::max(height, width) <= kMaxPictureSide && std::int64_t{height} * width <= kMaxPicturePixels) return;
+  throw DataError(name,
+                  fmt::format("its pictures are {}x{} (height x width), past the limits of {} a side and "
+                              "{} pixels",
+                              height, width, kMaxPictureSide, kMaxPicturePixels));
+}
+
+void check_packet_count(std::int64_t count, const std::string& name) {
+  if (count > kMaxFrames)
+    throw DataError(name, fmt::format("has more frames than the limit of {}", kMaxFrames));
+}
+
+PacketScan begin_scan(const Demuxer& demuxer, const AVStream& stream, const std::string& name) {
+  const AVCodecParameters& codec = *stream.codecpar;
+  check_picture_size(codec.height, codec.width, name);
+  check_packet_count(avformat_index_get_entries_count(&stream), name);
+  PacketScan scan{.has_packet_table = demuxer.is("mp4")};
+  VideoIndex& index = scan.index;
+  index.codec = {codec.codec_id,
+                 codec.codec_tag,
+                 codec.width,
+                 codec.height,
+                 codec.format,
+                 codec.bits_per_coded_sample,
+                 codec.bits_per_raw_sample,
+                 codec.profile,
+                 codec.field_order,
+                 codec.color_range,
+                 codec.color_space,
+                 Bytes(codec.extradata, codec.extradata + codec.extradata_size)};
+  index.stream = stream.index;
+  index.reorder_depth = std::clamp(codec.video_delay, 0, 16);
+  index.orientation =
+      orientation_of(stream_side_data(stream, AV_PKT_DATA_DISPLAYMATRIX)).value_or(Orientation{});
+  index.aspect_numerator = stream.sample_aspect_ratio.num;
+  index.aspect_denominator = stream.sample_aspect_ratio.den;
+#if LIBAVCODEC_VERSION_INT >= AV_VERSION_INT(61, 10, 100)
+  if (const ByteView trim = stream_side_data(stream, AV_PKT_DATA_FRAME_CROPPING);
+      trim.size() >= sizeof index.trim) {
+    std::memcpy(index.trim.data(), trim.data(), sizeof index.trim);
+    for (int& edge : index.trim) edge = std::clamp(edge, 0, kMaxPictureSide);
+  }
+#endif
+
+  const auto positive = [](AVRational value) { return value.num > 0 && value.den > 0; };
+  const AVRational tick = positive(stream.time_base) ? stream.time_base : AVRational{1, 25};
+  const AVRational rate = positive(stream.avg_frame_rate) ? stream.avg_frame_rate
+                          : positive(stream.r_frame_rate) ? stream.r_frame_rate
+                                                          : AVRational{25, 1};
+  index.tick_numerator = tick.num;
+  index.tick_denominator = tick.den;
+  if ((demuxer.format().iformat->flags & AVFMT_TS_DISCONT) != 0) {
+    scan.clock.max_step = std::max<std::int64_t>(av_rescale_q(10, {1, 1}, tick), 1);
+  }
+  scan.clock.nominal_step =
+      std::clamp<std::int64_t>(av_rescale_q(1, av_inv_q(rate), tick), 1, scan.clock.max_step);
+  return scan;
+}
+
+void record(const AVPacket& packet, PacketScan& scan, const std::string& name) {
+  VideoIndex& index = scan.index;
+  check_packet_count(index.packet_count() + 1, name);
+  if (packet.size > kMaxPacketBytes) {
+    throw DataError(
+        name, fmt::format("has a packet of {} bytes, past the limit of {}", packet.size, kMaxPacketBytes));
+  }
+  for (const auto type : {AV_PKT_DATA_PALETTE, AV_PKT_DATA_NEW_EXTRADATA, AV_PKT_DATA_PARAM_CHANGE}) {
+    std::size_t size = 0;
+    if (const std::uint8_t* data = av_packet_get_side_data(&packet, type, &size)) {
+      index.side_data.push_back({index.packet_count(), type, Bytes(data, data + size)});
+      scan.regular = false;
+    }
+  }
+  index.packets.push_back({.offset = packet.pos, .size = packet.size});
+  index.packets.back().set(Packet::kKey, (packet.flags & AV_PKT_FLAG_KEY) != 0);
+  scan.packets.push_back({.pts = sane_time(packet.pts),
+                          .dts = sane_time(packet.dts),
+                          .duration = std::max<std::int64_t>(sane_time(packet.duration), 0),
+                          .cut = (packet.flags & AV_PKT_FLAG_DISCARD) != 0,
+                          .corrupt = (packet.flags & AV_PKT_FLAG_CORRUPT) != 0});
+  // An MPEG-4 packet this small may say "nothing changed", for which FFmpeg shows no picture.
+  if (index.codec.codec_id == AV_CODEC_ID_MPEG4 && packet.size <= 19) scan.regular = false;
+}
+
+// Where a packet's bytes are in the file, if they are there in one piece, after a short header at most.
+std::optional<std::int64_t> locate(const ByteSource& source, const AVPacket& packet, Bytes& scratch) {
+  constexpr int kMaxHeaderBytes = 64;
+  if (packet.pos < 0) return std::nullopt;
+  scratch.resize(packet.size + kMaxHeaderBytes);
+  const std::size_t size = source.read_at(packet.pos, std::as_writable_bytes(std::span(scratch)));
+  for (std::size_t skip = 0; skip + packet.size <= size; ++skip) {
+    if (packet.size == 0 || std::memcmp(&scratch[skip], packet.data, packet.size) == 0)
+      return packet.pos + skip;
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] void fail_without_video(const Demuxer& demuxer) {
+  bool audio = false;
+  bool cover = false;
+  for (const AVStream* stream : std::span(demuxer.format().streams, demuxer.format().nb_streams)) {
+    audio = audio || stream->codecpar->codec_type == AVMEDIA_TYPE_AUDIO;
+    cover = cover || (stream->disposition & AV_DISPOSITION_ATTACHED_PIC) != 0;
+  }
+  demuxer.fail(!audio  ? "has no video stream"
+               : cover ? "is audio only: its one picture is cover art"
+                       : "is audio only: it has no video stream");
+}
+
+bool ends_inside_transport_packet(const ByteSource& source, const Demuxer& demuxer, const AVPacket& last) {
+  if (!demuxer.is("mpegts") || last.pos < 0) return false;
+  const std::uint64_t rest = source.size() - last.pos;
+  // The 192-byte kind has four bytes before each packet, which the position may or may not include.
+  return rest % 188 != 0 && rest % 192 != 0 && rest % 192 != 188 && rest % 204 != 0;
+}
+
+// FFmpeg numbers an AVI's packets as it meets them, so after skipping damage it is behind without a word.
+// The file's own index knows better.
+class AviTimes {
+ public:
+  AviTimes(const Demuxer& demuxer, AVStream& stream) {
+    if (!demuxer.is("avi")) return;
+    for (int i = 0; i < avformat_index_get_entries_count(&stream); ++i) {
+      const AVIndexEntry& entry = *avformat_index_get_entry(&stream, i);
+      entries_.push_back({entry.pos + kChunkHeaderBytes, entry.timestamp});
+    }
+    if (!std::is_sorted(entries_.begin(), entries_.end())) entries_.clear();
+  }
+
+  // True if packets were lost just before this one.
+  bool correct(AVPacket& packet) {
+    const auto entry = std::lower_bound(entries_.begin(), entries_.end(), std::pair{packet.pos, kNoTime});
+    bool lost = false;
+    if (entry != entries_.end() && entry->first == packet.pos && packet.dts != AV_NOPTS_VALUE) {
+      lost = entry - entries_.begin() > next_ && entry->second - packet.dts > behind_;
+      if (lost) behind_ = entry->second - packet.dts;
+      next_ = entry - entries_.begin() + 1;
+    }
+    if (packet.dts != AV_NOPTS_VALUE) packet.dts += behind_;
+    if (packet.pts != AV_NOPTS_VALUE) packet.pts += behind_;
+    return lost;
+  }
+
+ private:
+  static constexpr int kChunkHeaderBytes = 8;
+  std::vector<std::pair<std::int64_t, std::int64_t>> entries_;  // Offset and time.
+  std::ptrdiff_t next_ = 0;
+  std::int64_t behind_ = 0;
+};
+
+// Judges from the packets' own headers whether their timestamps can stand for their pictures.
+class RegularityCheck {
+ public:
+  explicit RegularityCheck(const CodecSetup& codec) : inspector_(codec), regular_(inspector_.knows_codec()) {}
+
+  PacketFacts add(ByteView bytes, bool key) {
+    const PacketFacts facts = inspector_.inspect(bytes);
+    if (facts.irregular || facts.broken || (key && !facts.clean_start) || inspector_.has_hole(bytes, false)) {
+      regular_ = false;
+    }
+    new_parameters_ = new_parameters_ || facts.new_parameters;
+    bare_key_ = bare_key_ || (key && !facts.has_sequence_header);
+    b_pictures_ = b_pictures_ || facts.has_b_picture;
+    return facts;
+  }
+
+  /// Parameters that come with the packets must come with every key.
+  bool regular() const { return regular_ && !(new_parameters_ && bare_key_); }
+  bool has_new_parameters() const { return new_parameters_; }
+  bool has_b_pictures() const { return b_pictures_; }
+
+ private:
+  BitstreamInspector inspector_;
+  bool regular_;
+  bool new_parameters_ = false;
+  bool bare_key_ = false;
+  bool b_pictures_ = false;
+};
+
+bool times_are_in_order(const PacketScan& scan) {
+  return std::is_sorted(scan.packets.begin(), scan.packets.end(),
+                        [](const ScannedPacket& a, const ScannedPacket& b) { return a.pts < b.pts; });
+}
+
+}  // namespace
+
+std::optional<PacketScan> scan_mp4_header(const std::shared_ptr<ByteSource>& source, Demuxer& demuxer) {
+  constexpr int kInspectedPackets = 8;
+  AVStream* stream = demuxer.choose_video();
+  // VP8 keeps hidden pictures in packets of their own, which only their bytes tell.
+  if (stream == nullptr || stream->codecpar->codec_id == AV_CODEC_ID_VP8) return std::nullopt;
+  PacketScan scan = begin_scan(demuxer, *stream, source->name());
+  VideoIndex& index = scan.index;
+  RegularityCheck check(index.codec);
+  if (!check.regular()) return std::nullopt;
+
+  demuxer.skip_payloads(*stream);
+  const OwnedPacket packet = make_packet();
+  while (demuxer.read(*packet).found) {
+    if (packet->stream_index == stream->index) record(*packet, scan, source->name());
+  }
+  if (index.packet_count() != avformat_index_get_entries_count(stream)) return std::nullopt;
+  const auto is_there = [&](const Packet& listed) {
+    return listed.offset >= 0 && static_cast<std::uint64_t>(listed.offset) + listed.size <= source->size();
+  };
+  // Those of a truncated file stay in `scan.packets`, whose times say which frames are missing.
+  index.packets.erase(std::find_if_not(index.packets.begin(), index.packets.end(), is_there),
+                      index.packets.end());
+  scan.truncated = index.packets.size() < scan.packets.size();
+
+  const auto reader = make_packet_reader(source, index);
+  int keys = 0;
+  for (int i = 0; i < index.packet_count() && (i < kInspectedPackets || keys < 2); ++i) {
+    const bool key = index.packets[i].is(Packet::kKey);
+    keys += key ? 1 : 0;
+    if (i >= kInspectedPackets && !key) continue;
+    if (check.add(reader->read(i, kInspectedPackets - 1).bytes, key).hidden) return std::nullopt;
+  }
+  if (!scan.regular || !check.regular() || check.has_new_parameters()) return std::nullopt;
+  if (check.has_b_pictures() && times_are_in_order(scan)) return std::nullopt;
+  return scan;
+}
+
+PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& demuxer) {
+  // Probing reads ahead, and may be the one to meet the damage.
+  const bool troubled_early = demuxer.probe_streams();
+  AVStream* stream = demuxer.choose_video();
+  if (stream == nullptr) fail_without_video(demuxer);
+  PacketScan scan = begin_scan(demuxer, *stream, source->name());
+  VideoIndex& index = scan.index;
+  RegularityCheck check(index.codec);
+  AviTimes avi_times(demuxer, *stream);
+
+  // Replaying the probed packets would hide at which of them the trouble was.
+  std::optional<Demuxer> second;
+  if (troubled_early) second.emplace(source);
+  Demuxer& input = second ? *second : demuxer;
+  std::optional<std::vector<std::int64_t>> offsets{std::in_place};
+  Bytes scratch;
+  for (const OwnedPacket packet = make_packet();;) {
+    const Demuxer::Read read = input.read(*packet);
+    const bool ours = read.found && packet->stream_index == stream->index;
+    const bool lost = ours && avi_times.correct(*packet);
+    if ((read.troubled || lost) && !scan.packets.empty()) scan.packets.back().before_trouble = true;
+    if (!read.found) break;
+    if (!ours) continue;
+
+    record(*packet, scan, source->name());
+    const ByteView bytes(packet->data, packet->size);
+    index.marks.push_back({packet->dts, XXH3_64bits(bytes.data(), bytes.size())});
+    scan.packets.back().hidden = check.add(bytes, index.packets.back().is(Packet::kKey)).hidden;
+    scan.truncated = ends_inside_transport_packet(*source, demuxer, *packet);
+    if (const auto offset = offsets ? locate(*source, *packet, scratch) : std::nullopt) {
+      offsets->push_back(*offset);
+    } else {
+      offsets.reset();
+    }
+    const AVCodecParserContext* parser = av_stream_get_parser(input.format().streams[packet->stream_index]);
+    if (parser != nullptr && (parser->picture_structure == AV_PICTURE_STRUCTURE_TOP_FIELD ||
+                              parser->picture_structure == AV_PICTURE_STRUCTURE_BOTTOM_FIELD)) {
+      scan.regular = false;
+    }
+  }
+  if (scan.packets.empty()) demuxer.fail("has a video stream, but no frames in it");
+
+  if (offsets) {
+    for (int i = 0; i < index.packet_count(); ++i) index.packets[i].offset = (*offsets)[i];
+    index.marks = {};
+  }
+  // Without B-pictures, the order of decoding is the order shown. AVI stores only that.
+  if (index.reorder_depth == 0 && !check.has_b_pictures()) {
+    for (ScannedPacket& packet : scan.packets) packet.pts = packet.pts == kNoTime ? packet.dts : packet.pts;
+  }
+  scan.truncated = scan.truncated || scan.packets.back().corrupt || scan.packets.back().before_trouble;
+  scan.regular = scan.regular && check.regular() && !scan.truncated &&
+                 !(check.has_b_pictures() && times_are_in_order(scan)) &&
+                 std::none_of(scan.packets.begin(), scan.packets.end(), [](const ScannedPacket& packet) {
+                   return packet.corrupt || packet.before_trouble;
+                 });
+  return scan;
+}
+
+void describe_first_picture(const DecodedPicture& picture, VideoIndex& index, const std::string& name) {
+  const AVFrame& frame = *picture.frame;
+  check_picture_size(frame.height, frame.width, name);
+  const auto [top, bottom, left, right] = index.trim;
+  if (top + bottom >= frame.height || left + right >= frame.width) index.trim = {};
+  index.stored_size = {frame.height - index.trim[0] - index.trim[1],
+                       frame.width - index.trim[2] - index.trim[3]};
+  index.pixel_format = frame.format;
+  // A decoder keeps these for pictures that have no tags, so one that starts later must begin with them.
+  index.codec.colour_range = frame.color_range;
+  index.codec.colour_matrix = frame.colorspace;
+  if (const AVFrameSideData* matrix = av_frame_get_side_data(&frame, AV_FRAME_DATA_DISPLAYMATRIX)) {
+    index.orientation = orientation_of({matrix->data, matrix->size}).value_or(index.orientation);
+  }
+  for (const AVRational aspect : {frame.sample_aspect_ratio, AVRational{1, 1}}) {
+    if (index.aspect_numerator > 0 && index.aspect_denominator > 0) break;
+    index.aspect_numerator = aspect.num;
+    index.aspect_denominator = aspect.den;
+  }
+}
+
+}  // namespace stoker

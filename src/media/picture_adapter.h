@@ -1,0 +1,30 @@
+// From FFmpeg's two hundred pixel formats to the few that the kernel reads.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "media/ffmpeg.h"
+#include "media/picture.h"
+
+namespace stoker {
+
+class PictureAdapter {
+ public:
+  /// Planar formats are viewed where they are, and the rest go through swscale. The view lasts until the
+  /// frame goes or this is called again. `trim` is cut from the top, bottom, left and right.
+  Picture view(const AVFrame& frame, const std::array<int, 4>& trim, const std::string& name);
+
+ private:
+  struct ReleaseScaler {
+    void operator()(SwsContext* scaler) const noexcept { sws_freeContext(scaler); }
+  };
+
+  const AVFrame& to_planar_rgb(const AVFrame& frame, const std::string& name);
+
+  std::unique_ptr<SwsContext, ReleaseScaler> scaler_;
+  OwnedFrame converted_;
+};
+
+}  // namespace stoker

@@ -1,0 +1,141 @@
+// The packet index: all that is needed to decode any frame of a video without opening its container.
+//
+// Note: frame numbers. Frame i is the i-th picture of a plain sequential decode. Where the container's
+// timestamps can be trusted to give that order, the index comes from them (`Trust::kContainer`). Otherwise
+// the file is decoded once, and a checksum of each picture is kept (`Trust::kChecksums`): whatever shortcut a
+// later read takes, it has the right frame when the checksum matches.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "media/picture.h"
+
+namespace stoker {
+
+using Bytes = std::vector<std::uint8_t>;
+
+/// What a decoder is opened with. The numbers are FFmpeg's.
+struct CodecSetup {
+  int codec_id = 0;
+  std::uint32_t codec_tag = 0;
+  int width = 0;
+  int height = 0;
+  int pixel_format = -1;
+  int bits_per_coded_sample = 0;
+  int bits_per_raw_sample = 0;
+  int profile = 0;
+  int field_order = 0;
+  int colour_range = 0;
+  int colour_matrix = 0;
+  Bytes extradata;
+  bool operator==(const CodecSetup&) const = default;
+};
+
+constexpr std::int32_t kNoFrame = -1;
+
+struct Packet {
+  enum Flag : std::uint8_t {
+    kKey = 1,          ///< Decoding may start here.
+    kGradual = 2,      ///< A key after which pictures take a while to become whole.
+    kLeading = 4,      ///< Follows a key but is shown before it, so may refer to what came before the key.
+    kDamaged = 8,      ///< Known to be damaged, or standing in for packets that were lost after it.
+    kDisposable = 16,  ///< Known to be needed by no picture but its own.
+  };
+
+  std::int64_t offset = 0;
+  std::int32_t size = 0;
+  std::int32_t frame = kNoFrame;  ///< The frame that it shows, if any.
+  std::uint8_t flags = 0;
+
+  bool is(Flag flag) const { return (flags & flag) != 0; }
+  void set(Flag flag, bool on = true) { flags = on ? flags | flag : flags & ~flag; }
+  bool operator==(const Packet&) const = default;
+};
+
+/// How a packet is recognised when it has to come from the demuxer.
+struct PacketMark {
+  std::int64_t seek_ticks = 0;
+  std::uint64_t checksum = 0;
+  bool operator==(const PacketMark&) const = default;
+};
+
+/// A palette or a new codec header that the container attaches to a packet.
+struct SideData {
+  std::int32_t packet = 0;
+  int type = 0;
+  Bytes bytes;
+  bool operator==(const SideData&) const = default;
+};
+
+struct Frame {
+  std::int64_t ticks = 0;  ///< From the first frame. Never decreasing.
+  std::int32_t packet = 0;
+  bool operator==(const Frame&) const = default;
+};
+
+enum class Trust { kContainer, kChecksums };
+
+struct VideoIndex {
+  CodecSetup codec;
+  Trust trust = Trust::kContainer;
+  /// How many pictures a decoder must hold back to show them in order.
+  int reorder_depth = 0;
+
+  /// In decoding order.
+  std::vector<Packet> packets;
+  /// One for each packet if the container splits or alters packets. Otherwise empty, and a packet is the
+  /// bytes at its offset.
+  std::vector<PacketMark> marks;
+  int stream = 0;  ///< Its number in the container.
+  std::vector<SideData> side_data;
+
+  /// In the order shown.
+  std::vector<Frame> frames;
+  /// One for each frame, with Trust::kChecksums.
+  std::vector<std::uint64_t> checksums;
+  std::int64_t end_ticks = 0;
+  int tick_numerator = 1;  ///< Seconds per tick, as a fraction.
+  int tick_denominator = 1;
+
+  /// Of the first picture, after `trim`.
+  Size stored_size;
+  /// What the container cuts from the top, bottom, left and right of each picture.
+  std::array<int, 4> trim{};
+  Orientation orientation;
+  int pixel_format = -1;
+  int aspect_numerator = 1;
+  int aspect_denominator = 1;
+
+  std::int64_t frame_count() const { return static_cast<std::int64_t>(frames.size()); }
+  int packet_count() const { return static_cast<int>(packets.size()); }
+  Size upright_size() const { return orientation.upright(stored_size); }
+
+  double seconds(std::int64_t ticks) const {
+    return static_cast<double>(ticks) * tick_numerator / tick_denominator;
+  }
+  double time_of(std::int64_t frame) const { return seconds(frames[frame].ticks); }
+  double duration() const { return seconds(end_ticks); }
+  /// The frame shown at `time`; the first or last outside the video.
+  std::int64_t frame_at(double time) const;
+
+  /// The nearest key at or before `packet`; 0 if there is none.
+  int key_at_or_before(int packet) const;
+  /// The key from which `packet` can be decoded.
+  int start_for(int packet) const;
+
+  /// A packet that is known to be damaged and that `packet` needs, if there is one.
+  std::optional<int> damage_before(int packet) const;
+
+  std::size_t memory_bytes() const;
+  bool operator==(const VideoIndex&) const = default;
+};
+
+/// The latest side data of each type among the packets `first` to `last`.
+std::vector<const SideData*> side_data_for(const VideoIndex& index, int first, int last);
+
+/// Times that differ by less than this are the same moment.
+constexpr double kTimeTolerance = 1e-4;
+
+}  // namespace stoker
