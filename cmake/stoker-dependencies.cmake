@@ -2,13 +2,17 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
 pkg_check_modules(STOKER_FFMPEG REQUIRED IMPORTED_TARGET libavformat>=59.27 libavcodec libavutil libswscale)
 pkg_check_modules(STOKER_HIGHWAY REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
 pkg_check_modules(STOKER_XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+pkg_check_modules(STOKER_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 set(STOKER_DEPENDENCIES
   Threads::Threads
   fmt::fmt
+  nlohmann_json::nlohmann_json
   PkgConfig::STOKER_FFMPEG
   PkgConfig::STOKER_HIGHWAY
+  PkgConfig::STOKER_UTF8PROC
   PkgConfig::STOKER_XXHASH)

@@ -22,12 +22,12 @@ std::vector<T> copy_of(const Vector<T>& values) {
   return {values.data(), values.data() + values.size()};
 }
 
-// A read-only array that keeps the column alive.
-template <typename T>
-nb::object view_of(const Column& column, const T* values, std::size_t size) {
-  const nb::capsule owner(new Column(column), [](void* held) noexcept { delete static_cast<Column*>(held); });
+// A read-only array that keeps a copy of `holder`, and so its values, alive.
+template <typename Holder, typename T>
+Vector<T> view_of(const Holder& holder, const T* values, std::size_t size) {
+  const nb::capsule owner(new Holder(holder), [](void* held) noexcept { delete static_cast<Holder*>(held); });
   static constexpr T kNothing{};
-  return Vector<T>(size > 0 ? values : &kNothing, {size}, owner).cast();
+  return Vector<T>(size > 0 ? values : &kNothing, {size}, owner);
 }
 
 nb::typed<nb::list, nb::str> list_of(const std::vector<std::string>& texts) {
@@ -40,11 +40,11 @@ nb::object values_of(const Column& column) {
   const auto size = static_cast<std::size_t>(column.size());
   switch (column.type()) {
     case ColumnType::kInt:
-      return view_of(column, column.ints().data(), size);
+      return view_of(column, column.ints().data(), size).cast();
     case ColumnType::kFloat:
-      return view_of(column, column.floats().data(), size);
+      return view_of(column, column.floats().data(), size).cast();
     case ColumnType::kBool:
-      return view_of(column, reinterpret_cast<const bool*>(column.bools().data()), size);
+      return view_of(column, reinterpret_cast<const bool*>(column.bools().data()), size).cast();
     case ColumnType::kText:
       break;
   }
@@ -53,7 +53,7 @@ nb::object values_of(const Column& column) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     texts.append(to_python(column.text_at(row)));
   }
-  return std::move(texts);
+  return {std::move(texts)};
 }
 
 Column column_of_texts(const nb::typed<nb::list, nb::str>& texts) {
@@ -82,6 +82,27 @@ auto released(const Work& work) {
   return result;
 }
 
+std::vector<std::string> texts_of(const std::vector<nb::str>& texts) {
+  std::vector<std::string> result;
+  result.reserve(texts.size());
+  for (const nb::str& text : texts) result.push_back(from_python(text));
+  return result;
+}
+
+using Text = std::optional<nb::str>;
+using Texts = std::optional<std::vector<nb::str>>;
+
+Dataset open(const nb::str& source, const Text& format, const Texts& names, std::optional<bool> header,
+             const Text& delimiter, std::optional<char> decimal, const Texts& classes, const Text& root) {
+  OpenOptions options{.header = header, .decimal = decimal};
+  if (format) options.format = from_python(*format);
+  if (names) options.names = texts_of(*names);
+  if (delimiter) options.delimiter = from_python(*delimiter);
+  if (classes) options.classes = texts_of(*classes);
+  if (root) options.root = from_python(*root);
+  return released([&, path = from_python(source)] { return Dataset::open(path, options); });
+}
+
 void bind_column(nb::module_& module) {
   nb::class_<Column>(module, "Column")
       .def_static("of_ints",
@@ -91,26 +112,57 @@ void bind_column(nb::module_& module) {
       .def_static("of_bools",
                   [](const Vector<std::uint8_t>& values) { return Column::of_bools(copy_of(values)); })
       .def_static("of_texts", column_of_texts)
-      .def("values", values_of, "A read-only array of numbers, or a list of texts.");
+      .def_static("of_packed_texts",
+                  [](const Vector<std::uint8_t>& bytes, const Vector<std::int64_t>& offsets) {
+                    return Column::of_texts({bytes.data(), bytes.data() + bytes.size()}, copy_of(offsets));
+                  })
+      .def("is_text", [](const Column& self) { return self.type() == ColumnType::kText; })
+      .def("values", values_of, "A read-only array of numbers, or a list of texts.")
+      .def("text_bytes",
+           [](const Column& self) {
+             return view_of(self, reinterpret_cast<const std::uint8_t*>(self.text_bytes().data()),
+                            self.text_bytes().size());
+           })
+      .def("text_offsets", [](const Column& self) {
+        return view_of(self, self.text_offsets().data(), self.text_offsets().size());
+      });
 }
 
 }  // namespace
 
 void bind_dataset(nb::module_& module) {
+  using namespace nb::literals;
   bind_column(module);
   nb::class_<Dataset>(module, "Dataset")
-      .def_static("open",
-                  [](const nb::str& source) {
-                    return released([path = from_python(source)] { return Dataset::open(path); });
-                  })
+      .def_static("open", open, "source"_a, "format"_a.none(), "names"_a.none(), "header"_a.none(),
+                  "delimiter"_a.none(), "decimal"_a.none(), "classes"_a.none(), "root"_a.none())
       .def_static("from_columns",
                   [](const PythonColumns& columns, const nb::str& root) {
                     return Dataset::from_columns(named(columns), from_python(root));
+                  })
+      .def_static("from_sources",
+                  [](const PythonColumns& columns, const std::vector<nb::str>& roots,
+                     const Vector<std::int32_t>& sources) {
+                    return Dataset::from_sources(named(columns), texts_of(roots), copy_of(sources));
+                  })
+      .def_static("concat",
+                  [](const std::vector<Dataset>& datasets) {
+                    return released([&] { return Dataset::concat(datasets); });
                   })
       .def("__len__", &Dataset::size)
       .def("column_names", [](const Dataset& self) { return list_of(self.column_names()); })
       .def("column", [](const Dataset& self, const nb::str& name) { return self.column(from_python(name)); })
       .def("roots", [](const Dataset& self) { return list_of(self.roots()); })
+      .def("sources",
+           [](const Dataset& self) { return view_of(self, self.sources().data(), self.sources().size()); })
+      .def("take",
+           [](const Dataset& self, const Vector<std::int64_t>& rows) {
+             return released([&, taken = copy_of(rows)] { return self.take(taken); });
+           })
+      .def("with_classes",
+           [](const Dataset& self, const std::vector<nb::str>& classes) {
+             return released([&, names = texts_of(classes)] { return self.with_classes(names); });
+           })
       .def("fingerprint",
            [](const Dataset& self) { return to_python(released([&] { return self.fingerprint(); })); })
       .def("locate", [](const Dataset& self, const Column& column, std::int64_t row) {

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <unordered_set>
 
+#include "dataset/columns.h"
 #include "dataset/fingerprint.h"
 #include "dataset/media_path.h"
 #include "dataset/rows.h"
@@ -71,12 +72,51 @@ std::int64_t Dataset::size() const { return data_->size; }
 const std::vector<std::string>& Dataset::column_names() const { return data_->names; }
 
 const Column& Dataset::column(std::string_view name) const {
-  const auto found = std::find(data_->names.begin(), data_->names.end(), name);
-  if (found == data_->names.end()) {
+  const auto index = find_name(data_->names, name);
+  if (!index) {
     throw std::invalid_argument(
         fmt::format("there is no column '{}'; the columns are '{}'", name, fmt::join(data_->names, "', '")));
   }
-  return data_->columns[found - data_->names.begin()];
+  return data_->columns[*index];
+}
+
+NamedColumns Dataset::columns() const {
+  NamedColumns table;
+  for (std::size_t i = 0; i < data_->names.size(); ++i)
+    table.emplace_back(data_->names[i], data_->columns[i]);
+  return table;
+}
+
+Dataset Dataset::take(std::span<const std::int64_t> rows) const {
+  std::vector<std::int32_t> taken_sources;
+  for (const std::int64_t row : rows) {
+    check_row(row, size());
+    if (!data_->sources.empty()) taken_sources.push_back(data_->sources[row]);
+  }
+  NamedColumns table = columns();
+  for (auto& [name, column] : table) column = column.take(rows);
+  return from_sources(std::move(table), data_->roots, std::move(taken_sources));
+}
+
+Dataset Dataset::with_columns(const NamedColumns& columns) const {
+  NamedColumns table = this->columns();
+  for (const auto& [name, column] : columns) set_column(table, name, column);
+  return from_sources(std::move(table), data_->roots, data_->sources);
+}
+
+Dataset Dataset::concat(std::span<const Dataset> datasets) {
+  if (datasets.empty()) throw std::invalid_argument("concat needs at least one dataset");
+  std::vector<NamedColumns> tables;
+  std::vector<std::string> roots;
+  std::vector<std::int32_t> sources;
+  for (const Dataset& dataset : datasets) {
+    tables.push_back(dataset.columns());
+    const auto first_source = static_cast<std::int32_t>(roots.size());
+    for (std::int64_t row = 0; row < dataset.size(); ++row)
+      sources.push_back(first_source + dataset.source_of(row));
+    roots.insert(roots.end(), dataset.roots().begin(), dataset.roots().end());
+  }
+  return from_sources(stack(tables), std::move(roots), std::move(sources));
 }
 
 std::string Dataset::fingerprint() const {
@@ -102,6 +142,8 @@ int Dataset::source_of(std::int64_t row) const {
   check_row(row, size());
   return data_->sources.empty() ? 0 : data_->sources[row];
 }
+
+std::span<const std::int32_t> Dataset::sources() const { return data_->sources; }
 
 std::int64_t Dataset::source_size(int source) const {
   if (source < 0 || source >= std::ssize(data_->roots)) {

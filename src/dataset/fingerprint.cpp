@@ -9,6 +9,7 @@
 #include <map>
 
 #include "dataset/rows.h"
+#include "dataset/text.h"
 
 namespace stoker {
 namespace {
@@ -71,8 +72,8 @@ void add_values(Hasher& hasher, const Column& column) {
 }  // namespace
 
 Fingerprint fingerprint_of(std::span<const std::string> names, std::span<const Column> columns) {
-  std::map<std::string_view, const Column*> by_name;
-  for (std::size_t i = 0; i < names.size(); ++i) by_name[names[i]] = &columns[i];
+  std::multimap<std::string, const Column*> by_name;
+  for (std::size_t i = 0; i < names.size(); ++i) by_name.emplace(folded(names[i]), &columns[i]);
   Hasher hasher;
   for (const auto& [name, column] : by_name) {
     hasher.add(name.size());

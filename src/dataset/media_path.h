@@ -6,10 +6,14 @@
 
 namespace stoker {
 
-/// An absolute path or a URL, so that a dataset outlives a change of working directory.
+/// An absolute path, so that a dataset outlives a change of working directory.
 std::string absolute_root(const std::string& root);
 
-/// `cell` resolved against `root`.
+/// Whether the cell is a path that needs a root.
+bool is_relative(std::string_view cell);
+
+/// `cell` resolved against `root`. If nothing is there and the cell may have been written on another system,
+/// looks for the file under its other spellings. Throws DataError for a Windows path that it cannot place.
 std::string locate_media(const std::string& root, std::string_view cell);
 
 }  // namespace stoker

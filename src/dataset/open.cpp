@@ -1,11 +1,13 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <charconv>
 #include <filesystem>
-#include <fstream>
-#include <map>
+#include <stdexcept>
 
+#include "dataset/classes.h"
+#include "dataset/folder.h"
+#include "dataset/manifest.h"
+#include "dataset/media_names.h"
+#include "dataset/text.h"
 #include "stoker/dataset.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
@@ -13,71 +15,62 @@
 namespace stoker {
 namespace {
 
-namespace fs = std::filesystem;
-
-Dataset open_folder(const fs::path& folder) {
-  std::vector<std::string> paths;
-  for (const auto& entry : fs::recursive_directory_iterator(folder)) {
-    for (const char* extension : {".mp4", ".mkv", ".webm", ".avi", ".mov"}) {
-      if (entry.path().extension() == extension) paths.push_back(entry.path().lexically_relative(folder));
+void check(const OpenOptions& options) {
+  if (const auto& format = options.format) {
+    if (*format != lower_case(*format) ||
+        !is_one_of(*format, {"folder", "files", "csv", "tsv", "list", "json", "jsonl"})) {
+      throw std::invalid_argument(
+          fmt::format("format must be 'folder', 'files', 'csv', 'tsv', 'list', 'json' or 'jsonl', not {}",
+                      excerpt(*format)));
+    }
+    if (*format == "list" && options.delimiter) throw std::invalid_argument("format='list' has no delimiter");
+  }
+  if (const auto& delimiter = options.delimiter) {
+    if (delimiter->empty() || delimiter->find_first_of("\"\r\n") != std::string::npos) {
+      throw std::invalid_argument("delimiter cannot be empty, or hold a quote or a line end");
     }
   }
-  if (paths.empty()) throw DataError(folder, "holds no videos");
-  std::sort(paths.begin(), paths.end());
-  NamedColumns columns{{"path", Column::of_texts(paths)}};
-  std::vector<std::string> classes;
-  std::vector<std::int64_t> labels;
-  std::map<std::string, std::int64_t> numbers;
-  for (const std::string& path : paths) {
-    if (path.find('/') == std::string::npos) return Dataset::from_columns(columns, folder);
-    classes.push_back(path.substr(0, path.find('/')));
-    labels.push_back(numbers.emplace(classes.back(), numbers.size()).first->second);
+  if (options.decimal && options.decimal != '.' && options.decimal != ',') {
+    throw std::invalid_argument("decimal must be '.' or ','");
   }
-  columns.emplace_back("label", Column::of_ints(labels));
-  columns.emplace_back("class", Column::of_texts(classes));
-  return Dataset::from_columns(columns, folder);
+  if (options.names && options.names->empty()) throw std::invalid_argument("names cannot be empty");
 }
 
-template <typename T>
-std::optional<std::vector<T>> as_numbers(const std::vector<std::string>& cells) {
-  std::vector<T> numbers;
-  for (const std::string& cell : cells) {
-    const char* end = cell.data() + cell.size();
-    if (cell.empty() || std::from_chars(cell.data(), end, numbers.emplace_back()).ptr != end) return {};
-  }
-  return numbers;
-}
-
-Dataset open_csv(const fs::path& path) {
-  std::ifstream file(path);
-  if (!file) throw DataError(path, "no such file or folder");
-  std::vector<std::vector<std::string>> table;
-  std::string line;
-  for (int number = 1; std::getline(file, line); ++number) {
-    std::vector<std::string> cells(1);
-    for (const char c : line) c == ',' ? void(cells.emplace_back()) : cells.back().push_back(c);
-    if (table.empty()) table.resize(cells.size());
-    if (cells.size() != table.size()) throw DataError(path, fmt::format("line {} is ragged", number));
-    for (std::size_t i = 0; i < cells.size(); ++i) table[i].push_back(cells[i]);
-  }
-  NamedColumns columns;
-  for (auto& cells : table) {
-    const std::string name = cells.front();
-    cells.erase(cells.begin());
-    const auto ints = as_numbers<std::int64_t>(cells);
-    const auto floats = as_numbers<double>(cells);
-    columns.emplace_back(name, ints     ? Column::of_ints(*ints)
-                               : floats ? Column::of_floats(*floats)
-                                        : Column::of_texts(cells));
-  }
-  return Dataset::from_columns(columns, path.parent_path());
+NamedColumns read_file(const std::filesystem::path& path, const OpenOptions& options) {
+  const auto source = default_storage()->open(path);
+  if (options.format || !names_media(path.native())) return read_manifest(*source, options);
+  refuse_table_options(options, fmt::format("{} is a media file", path.string()));
+  return {{"path", Column::of_texts({path.filename()})}};
 }
 
 }  // namespace
 
-Dataset Dataset::open(const std::string& source) {
-  const fs::path path = local_path(source);
-  return fs::is_directory(path) ? open_folder(path) : open_csv(path);
+Dataset Dataset::open(const std::string& source, const OpenOptions& options) {
+  check(options);
+  const std::filesystem::path path = local_path(source);
+  if (path.native().find('\0') != std::string::npos) throw std::invalid_argument("the path holds a NUL byte");
+  std::error_code error;
+  const auto status = std::filesystem::symlink_status(path, error);
+  if (!path.empty() && status.type() == std::filesystem::file_type::not_found) {
+    const bool is_pattern = source.find_first_of("*{") != std::string::npos;
+    throw DataError(path, is_pattern
+                              ? "no such file or folder; patterns are not expanded, so pass a list of paths"
+                              : "no such file or folder");
+  }
+  const bool is_folder = std::filesystem::is_directory(path, error);
+  if (options.format && is_one_of(*options.format, {"folder", "files"}) != is_folder) {
+    throw DataError(
+        path, fmt::format("is {}a folder, but format is '{}'", is_folder ? "" : "not ", *options.format));
+  }
+  NamedColumns columns = is_folder ? read_folder(path, options) : read_file(path, options);
+  if (options.classes) number_classes(columns, *options.classes, path);
+  return from_columns(std::move(columns), options.root.value_or(is_folder ? path : path.parent_path()));
+}
+
+Dataset Dataset::with_classes(std::span<const std::string> classes) const {
+  NamedColumns table = columns();
+  number_classes(table, classes, "the dataset");
+  return with_columns(table);
 }
 
 }  // namespace stoker

@@ -1,0 +1,56 @@
+#include "dataset/classes.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+#include <unordered_map>
+
+#include "dataset/columns.h"
+#include "dataset/numbers.h"
+#include "dataset/rows.h"
+#include "dataset/text.h"
+#include "stoker/errors.h"
+
+namespace stoker {
+
+void number_classes(NamedColumns& columns, std::span<const std::string> classes, const std::string& source) {
+  const Column* given = find_column(columns, "class");
+  if (given == nullptr) given = find_column(columns, "label");
+  if (given == nullptr) {
+    throw std::invalid_argument(
+        fmt::format("classes= needs a column 'label' or 'class', but {} has neither", source));
+  }
+
+  // A column of numbers holds names if the classes are named by numbers, and otherwise holds positions.
+  const bool is_text = given->type() == ColumnType::kText;
+  const auto number_in = [](const std::string& name) { return parse_number(name, Notation::kPlain); };
+  const bool by_number = !is_text && std::all_of(classes.begin(), classes.end(), number_in);
+  const auto key_of = [](double number) { return fmt::format("{}", number); };
+  std::unordered_map<std::string, std::int64_t> positions;
+  for (std::int64_t position = 0; const std::string& name : classes) {
+    const double number =
+        by_number ? number_in(name).value_or(Number{}).value : static_cast<double>(position);
+    if (!positions.emplace(is_text ? composed(name) : key_of(number), position++).second) {
+      throw std::invalid_argument(fmt::format("classes= lists {} twice", excerpt(name)));
+    }
+  }
+
+  std::vector<std::int64_t> labels(given->size());
+  for (std::int64_t row = 0; row < given->size(); ++row) {
+    poll_at(row);
+    const std::string key = is_text ? composed(given->text_at(row)) : key_of(given->float_at(row));
+    const auto found = positions.find(key);
+    if (found == positions.end()) {
+      throw DataError(
+          source, fmt::format("the class {} is not among the {} in classes=", excerpt(key), classes.size()),
+          row);
+    }
+    labels[row] = found->second;
+  }
+  Column names = Column::of_texts({classes.begin(), classes.end()}).take(labels);
+  set_column(columns, "label", Column::of_ints(std::move(labels)));
+  set_column(columns, "class", std::move(names));
+}
+
+}  // namespace stoker

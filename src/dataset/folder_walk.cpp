@@ -1,0 +1,143 @@
+#include "dataset/folder_walk.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <memory>
+#include <system_error>
+#include <unordered_map>
+#include <utility>
+
+#include "dataset/rows.h"
+#include "dataset/text.h"
+#include "stoker/errors.h"
+
+namespace stoker {
+namespace {
+
+struct Entry {
+  std::string name;
+  bool is_folder = false;
+
+  auto operator<=>(const Entry&) const = default;
+};
+
+struct CloseFolder {
+  void operator()(DIR* folder) const { ::closedir(folder); }
+};
+
+// What operating systems and file servers leave in folders.
+bool is_hidden(std::string_view name) {
+  return name.starts_with('.') || is_one_of(name, {"__macosx", "@eadir", "#recycle", "$recycle.bin",
+                                                   "lost+found", "system volume information"});
+}
+
+bool is_metadata(std::string_view name) {
+  return is_one_of(name, {"metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet"});
+}
+
+std::string_view stem_of(std::string_view name) { return name.substr(0, name.rfind('.')); }
+
+[[noreturn]] void fail_to_list(const std::string& path, int code) {
+  const std::string cause = "cannot be listed: " + std::generic_category().message(code);
+  if (code == EACCES || code == ENOENT || code == ELOOP || code == ENAMETOOLONG) throw DataError(path, cause);
+  throw StorageError(fmt::format("{}: {}", path, cause));
+}
+
+std::vector<Entry> list(const std::string& path) {
+  const std::unique_ptr<DIR, CloseFolder> folder(::opendir(path.c_str()));
+  if (!folder) fail_to_list(path, errno);
+  std::vector<Entry> entries;
+  for (;;) {
+    poll_interrupt();
+    errno = 0;
+    const dirent* entry = ::readdir(folder.get());
+    if (entry == nullptr) break;
+    if (is_hidden(entry->d_name)) continue;
+    bool is_folder = entry->d_type == DT_DIR;
+    // A broken link counts as a file, so that its row is reported when it is read and not lost here.
+    if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN) {
+      struct stat status {};
+      is_folder = ::fstatat(::dirfd(folder.get()), entry->d_name, &status, 0) == 0 && S_ISDIR(status.st_mode);
+    }
+    entries.push_back({entry->d_name, is_folder});
+  }
+  if (errno != 0) fail_to_list(path, errno);
+  std::sort(entries.begin(), entries.end());
+  return entries;
+}
+
+class Walk {
+ public:
+  Walk(const std::string& root, bool heed_metadata)
+      : root_(root.ends_with('/') ? root : root + '/'), heed_metadata_(heed_metadata) {}
+
+  FolderContents run() && {
+    enter("");
+    return std::move(contents_);
+  }
+
+ private:
+  void enter(const std::string& prefix) {
+    struct stat status {};
+    if (::stat((root_ + prefix).c_str(), &status) != 0) fail_to_list(root_ + prefix, errno);
+    const std::pair identity(status.st_dev, status.st_ino);
+    // A link back up would never end.
+    if (std::find(ancestors_.begin(), ancestors_.end(), identity) != ancestors_.end()) return;
+    const std::vector<Entry> entries = list(root_ + prefix);
+    if (heed_metadata_ && take_metadata(entries, prefix)) return;
+    ancestors_.push_back(identity);
+    take_media(entries, prefix);
+    ancestors_.pop_back();
+  }
+
+  bool take_metadata(const std::vector<Entry>& entries, const std::string& prefix) {
+    const Entry* found = nullptr;
+    for (const Entry& entry : entries) {
+      if (entry.is_folder || !is_metadata(entry.name)) continue;
+      if (found != nullptr) {
+        throw DataError(root_ + prefix, fmt::format("has both {} and {}; open the one that you mean",
+                                                    found->name, entry.name));
+      }
+      found = &entry;
+    }
+    if (found != nullptr) contents_.metadata.push_back(prefix + found->name);
+    return found != nullptr;
+  }
+
+  void take_media(const std::vector<Entry>& entries, const std::string& prefix) {
+    std::unordered_map<std::string, std::string_view> captions;
+    for (const Entry& entry : entries) {
+      if (!entry.is_folder && is_one_of(extension_of(entry.name), {"txt"})) {
+        captions[composed(stem_of(entry.name))] = entry.name;
+      }
+    }
+    for (const Entry& entry : entries) {
+      poll_at(std::ssize(contents_.media));
+      if (entry.is_folder) {
+        enter(prefix + entry.name + '/');
+      } else if (const MediaKind kind = media_kind_of(entry.name); kind != MediaKind::kNone) {
+        const auto caption = captions.find(composed(stem_of(entry.name)));
+        contents_.media.push_back({prefix + entry.name, kind,
+                                   caption == captions.end() ? "" : prefix + std::string(caption->second)});
+      }
+    }
+  }
+
+  const std::string root_;
+  const bool heed_metadata_;
+  std::vector<std::pair<dev_t, ino_t>> ancestors_;
+  FolderContents contents_;
+};
+
+}  // namespace
+
+FolderContents walk_folder(const std::string& folder, bool heed_metadata) {
+  return Walk(folder, heed_metadata).run();
+}
+
+}  // namespace stoker

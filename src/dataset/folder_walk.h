@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "dataset/media_names.h"
+
+namespace stoker {
+
+/// What a folder holds at any depth. Paths are relative to it, and sorted by their bytes, part by part.
+struct FolderContents {
+  struct File {
+    std::string path;
+    MediaKind kind = MediaKind::kNone;
+    std::string caption;  ///< The path of the text file with the same stem, if there is one.
+  };
+  std::vector<File> media;
+  std::vector<std::string> metadata;
+};
+
+/// Follows symbolic links, leaves out hidden files, and opens no file. With `heed_metadata`, a folder that
+/// has a metadata file is not looked into further.
+FolderContents walk_folder(const std::string& folder, bool heed_metadata);
+
+}  // namespace stoker

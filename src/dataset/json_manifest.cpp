@@ -1,0 +1,163 @@
+#include "dataset/json_manifest.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "dataset/json_rows.h"
+#include "dataset/manifest_limits.h"
+#include "dataset/media_names.h"
+#include "dataset/text.h"
+#include "stoker/errors.h"
+
+namespace stoker {
+namespace {
+
+using Json = nlohmann::json;
+
+// Takes the parser's events for one row after another, and builds no tree.
+class TableBuilder {
+ public:
+  explicit TableBuilder(const ByteSource& source) : file_(source.name()), rows_(source) {}
+
+  TextTable read() && {
+    while (rows_.next()) {
+      Json::sax_parse(rows_.text(), this);
+      fill_gaps();
+      table_.end_row(rows_.line(), rows_.share_read());
+    }
+    if (table_.rows() == 0 && !rows_.in_array()) throw DataError(file_, "is empty");
+    if (table_.rows() == 1 && !rows_.in_array() && first_row_nests_ && !first_row_names_media_) {
+      fail(fmt::format(
+          "is one JSON object with the key {}, not a list of rows; save the rows alone, as an array or "
+          "one a line",
+          excerpt(table_.names.front())));
+    }
+    return std::move(table_);
+  }
+
+  bool null() { return add(depth_ > 1 ? "null" : ""); }
+  bool boolean(bool value) { return add(value ? "true" : "false"); }
+  bool number_integer(std::int64_t value) { return add(fmt::format_int(value).c_str()); }
+  bool number_unsigned(std::uint64_t value) { return add(fmt::format_int(value).c_str()); }
+  bool number_float(double, std::string text) {
+    // The parser puts the locale's decimal mark there.
+    std::replace(text.begin(), text.end(), ',', '.');
+    return add(text);
+  }
+  static bool binary(const Json::binary_t&) { return false; }
+
+  bool string(const std::string& text) {
+    if (depth_ == 0) select("path");
+    if (table_.rows() == 0 && depth_ <= 1 && names_media(text)) first_row_names_media_ = true;
+    return depth_ > 1 ? add(Json(text).dump()) : add(text);
+  }
+
+  bool key(const std::string& name) {
+    if (depth_ == 1) {
+      select(name);
+    } else {
+      add(Json(name).dump() + ':');
+    }
+    return true;
+  }
+
+  bool start_object(std::size_t) { return open("{"); }
+  bool start_array(std::size_t) { return open("["); }
+  bool end_object() { return close('}'); }
+  bool end_array() { return close(']'); }
+
+  bool parse_error(std::size_t position, const std::string&, const Json::exception& error) {
+    // What precedes the dash is a position within the row, and what follows the semicolon may be all of it.
+    std::string_view cause = error.what();
+    const std::size_t dash = cause.find(" - ");
+    cause.remove_prefix(dash == std::string_view::npos ? cause.find("] ") + 2 : dash + 3);
+    cause = cause.substr(0, std::min<std::size_t>(cause.find("; last read"), 200));
+    const std::string_view before = rows_.text().substr(0, position > 0 ? position - 1 : 0);
+    fail_at_line(file_, rows_.line() + std::count(before.begin(), before.end(), '\n'),
+                 fmt::format("is not valid JSON: {}", cause));
+  }
+
+ private:
+  [[noreturn]] void fail(std::string_view cause) const { fail_at_line(file_, rows_.line(), cause); }
+
+  void select(const std::string& name) {
+    // Rows mostly repeat their keys in one order.
+    column_ = column_ + 1 < table_.names.size() ? column_ + 1 : 0;
+    if (table_.names.empty() || table_.names[column_] != name) {
+      const auto [entry, is_new] = columns_.try_emplace(name, table_.names.size());
+      column_ = entry->second;
+      if (is_new) add_column(name);
+    }
+    if (table_.columns[column_].size() > table_.rows())
+      fail(fmt::format("the key {} comes twice", excerpt(name)));
+  }
+
+  void add_column(const std::string& name) {
+    if (table_.names.size() == kMaxColumns)
+      fail(fmt::format("brings the keys past the limit of {}", kMaxColumns));
+    table_.names.push_back(name);
+    TextCells& cells = table_.columns.emplace_back();
+    while (cells.size() < table_.rows()) add_gap(cells);
+  }
+
+  void fill_gaps() {
+    for (TextCells& cells : table_.columns) {
+      if (cells.size() == table_.rows()) add_gap(cells);
+    }
+  }
+
+  // Gaps take memory but no room in the file.
+  void add_gap(TextCells& cells) {
+    if (++gaps_ > kMaxGaps + kMaxGapsPerValue * values_) {
+      fail(fmt::format(
+          "the rows share too few keys to form a table: past the limit of {} missing for each that is there",
+          kMaxGapsPerValue));
+    }
+    cells.add("");
+  }
+
+  bool add(std::string_view text) {
+    if (depth_ <= 1) {
+      table_.columns[column_].add(text);
+      ++values_;
+    } else {
+      if (!nested_.empty() && std::string_view("[{:").find(nested_.back()) == std::string_view::npos)
+        nested_ += ',';
+      nested_ += text;
+    }
+    return true;
+  }
+
+  bool open(std::string_view bracket) {
+    if (++depth_ == 1) return true;
+    first_row_nests_ |= table_.rows() == 0;
+    return add(bracket);
+  }
+
+  bool close(char bracket) {
+    if (--depth_ == 0) return true;
+    nested_ += bracket;
+    return depth_ > 1 || add(std::exchange(nested_, {}));
+  }
+
+  const std::string& file_;
+  JsonRows rows_;
+  TextTable table_;
+  std::unordered_map<std::string, std::size_t> columns_;
+  std::size_t column_ = 0;
+  int depth_ = 0;
+  std::string nested_;
+  std::size_t values_ = 0;
+  std::size_t gaps_ = 0;
+  bool first_row_nests_ = false;
+  bool first_row_names_media_ = false;
+};
+
+}  // namespace
+
+TextTable read_json(const ByteSource& source) { return TableBuilder(source).read(); }
+
+}  // namespace stoker

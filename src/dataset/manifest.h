@@ -1,0 +1,15 @@
+#pragma once
+
+#include "stoker/dataset.h"
+#include "stoker/storage.h"
+
+namespace stoker {
+
+/// The columns of a text manifest in any of its formats. Reads nothing but `source`.
+NamedColumns read_manifest(const ByteSource& source, const OpenOptions& options);
+
+/// Throws std::invalid_argument if an option for delimited text is set. `why` says what the source is
+/// instead.
+void refuse_table_options(const OpenOptions& options, std::string_view why);
+
+}  // namespace stoker

@@ -1,0 +1,50 @@
+#include "dataset/media_names.h"
+
+#include <initializer_list>
+#include <string>
+#include <unordered_map>
+
+#include "dataset/text.h"
+
+namespace stoker {
+namespace {
+
+using Kinds = std::unordered_map<std::string_view, MediaKind>;
+
+const Kinds* make_kinds() {
+  auto* kinds = new Kinds;
+  const auto add = [&](MediaKind kind, std::initializer_list<std::string_view> extensions) {
+    for (const std::string_view extension : extensions) kinds->emplace(extension, kind);
+  };
+  add(MediaKind::kVideo,
+      {"264", "265", "3g2",  "3gp", "asf", "avi",   "divx", "dv",  "f4v", "flv",  "h264", "h265", "hevc",
+       "ivf", "m2t", "m2ts", "m2v", "m4v", "mjpeg", "mjpg", "mkv", "mov", "mp4",  "mpeg", "mpg",  "mts",
+       "mxf", "nut", "obu",  "ogv", "qt",  "rm",    "rmvb", "ts",  "vob", "webm", "wmv",  "y4m"});
+  add(MediaKind::kGif, {"gif"});
+  add(MediaKind::kImage, {"avif", "bmp", "jfif", "jpeg", "jpg", "pgm", "png", "ppm", "tif", "tiff", "webp"});
+  add(MediaKind::kAudio, {"aac", "aiff", "flac", "m4a", "mp3", "ogg", "opus", "wav", "wma"});
+  add(MediaKind::kTensor, {"npy", "npz", "safetensors"});
+  return kinds;
+}
+
+}  // namespace
+
+std::string_view extension_of(std::string_view path) {
+  const auto mark = std::find_if(path.rbegin(), path.rend(), [](char c) { return c == '.' || c == '/'; });
+  return mark == path.rend() || *mark == '/' ? std::string_view() : path.substr(path.rend() - mark);
+}
+
+MediaKind media_kind_of(std::string_view path) {
+  // Never destroyed, since a daemon thread may be here while the process exits.
+  static const Kinds& kinds = *make_kinds();
+  const std::string_view extension = extension_of(path);
+  if (extension.empty()) return MediaKind::kNone;
+  // "29.264" is a number.
+  if (is_digit(extension.back()) && path.find_first_not_of("0123456789.,+-") == std::string_view::npos) {
+    return MediaKind::kNone;
+  }
+  const auto found = kinds.find(lower_case(extension));
+  return found == kinds.end() ? MediaKind::kNone : found->second;
+}
+
+}  // namespace stoker
