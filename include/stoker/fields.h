@@ -104,12 +104,22 @@ struct OutputFormat {
   std::array<double, 3> std = {1, 1, 1};
 };
 
+/// Takes one number of a Video from a column: the bucket's if it has one of that name, else the row's.
+struct Col {
+  std::string column;
+  /// The op whose number it is, or nothing for the frames.
+  std::optional<int> op;
+  /// The member's name, such as "count", "size.height" or "scale.0".
+  std::string parameter;
+};
+
 /// A clip from the video that `column` names. Ops take one draw for the whole clip.
 struct Video {
   std::string column;
   Frames frames;
   std::vector<Op> ops;
   OutputFormat output;
+  std::vector<Col> cols;
 };
 
 /// A column's value as it is, or a clip.
@@ -119,5 +129,10 @@ using Field = std::variant<std::string, Video>;
 void validate(const Frames& frames);
 void validate(const Op& op);
 void validate(const OutputFormat& output);
+void validate(const Video& video);
+
+/// Sets the number that `col` stands for. Throws std::invalid_argument if there is none, or `value` cannot be
+/// it.
+void assign(Video& video, const Col& col, double value);
 
 }  // namespace stoker

@@ -43,4 +43,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   nb::register_exception_translator(translate);
   module.attr("__version__") = STOKER_VERSION;
   bind_dataset(module);
+  bind_fields(module);
+  bind_video_reader(module);
 }

@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <xxhash.h>
 
-#include <chrono>
 #include <condition_variable>
 #include <list>
 #include <mutex>
@@ -12,10 +11,10 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/threads.h"
 #include "media/ffmpeg.h"
 #include "media/index_builder.h"
 #include "media/index_format.h"
-#include "stoker/interrupt.h"
 #include "storage/disk_cache.h"
 
 namespace stoker {
@@ -64,12 +63,7 @@ class MemoryCache {
   template <typename Make>
   SharedIndex get(const std::string& key, Make make) {
     std::unique_lock lock(mutex_);
-    while (building_.contains(key)) {
-      built_.wait_for(lock, std::chrono::milliseconds(50));
-      lock.unlock();
-      poll_interrupt();
-      lock.lock();
-    }
+    wait_interruptibly(built_, lock, [&] { return !building_.contains(key); });
     if (const auto found = by_key_.find(key); found != by_key_.end()) {
       recent_.splice(recent_.begin(), recent_, found->second);
       return found->second->second;

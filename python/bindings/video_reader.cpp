@@ -1,0 +1,63 @@
+#include "stoker/video_reader.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+#include <utility>
+
+#include "bindings.h"
+
+namespace stoker::python {
+namespace {
+
+template <typename Open>
+void construct(VideoReader* self, Open open) {
+  std::optional<VideoReader> reader;
+  without_gil([&] { reader.emplace(open()); });
+  new (self) VideoReader(std::move(*reader));  // NOLINT(bugprone-unchecked-optional-access)
+}
+
+}  // namespace
+
+void bind_video_reader(nb::module_& module) {
+  nb::class_<VideoInfo>(module, "VideoInfo")
+      .def_ro("frames", &VideoInfo::frames)
+      .def_ro("duration", &VideoInfo::duration)
+      .def_ro("fps", &VideoInfo::fps)
+      .def_prop_ro("height", [](const VideoInfo& info) { return info.size.height; })
+      .def_prop_ro("width", [](const VideoInfo& info) { return info.size.width; })
+      .def_ro("codec", &VideoInfo::codec)
+      .def_ro("pixel_format", &VideoInfo::pixel_format)
+      .def_ro("bit_depth", &VideoInfo::bit_depth)
+      .def_ro("rotation", &VideoInfo::rotation)
+      .def_ro("mirrored", &VideoInfo::mirrored)
+      .def_ro("pixel_aspect_ratio", &VideoInfo::pixel_aspect_ratio);
+
+  nb::class_<VideoReader>(module, "VideoReader")
+      .def("__init__",
+           [](VideoReader* self, const nb::str& location) {
+             construct(self, [path = from_python(location)] { return default_storage()->open(path); });
+           })
+      .def(
+          "__init__",
+          [](VideoReader* self, const nb::bytes& content) {
+            const std::span bytes(static_cast<const std::byte*>(content.data()), content.size());
+            construct(self, [bytes] { return memory_source(bytes, nullptr); });
+          },
+          nb::keep_alive<1, 2>())
+      .def("info", &VideoReader::info)
+      .def("timestamps", &VideoReader::timestamps)
+      .def("keyframes", &VideoReader::keyframes)
+      .def("frame_at", &VideoReader::frame_at)
+      .def("read",
+           [](VideoReader& reader, const std::vector<std::int64_t>& frames, const std::vector<Op>& ops,
+              const OutputFormat& output, std::uint64_t seed, Framework framework) {
+             Array clip;
+             without_gil([&] { clip = reader.read(frames, ops, output, seed); });
+             return to_python(clip, framework);
+           });
+}
+
+}  // namespace stoker::python

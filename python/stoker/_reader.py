@@ -1,0 +1,152 @@
+"""Exact random access to the frames of one video."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, BinaryIO, SupportsIndex
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stoker import _core
+from stoker._arguments import INT64, is_sequence, items, real, seed_bits, whole
+from stoker._ops import Op, native_ops
+from stoker._output import Framework, Layout, PerChannel, native_framework, output_format
+
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+
+
+@dataclass(frozen=True)
+class VideoInfo:
+    """What a video is.
+
+    Attributes:
+        duration: Seconds from the start of the first frame to the end of the last.
+        fps: `frames / duration`.
+        height: Of the upright picture, as is `width`.
+        rotation: Degrees clockwise that are applied to make the picture upright.
+        mirrored: Whether left and right are swapped after that.
+        pixel_aspect_ratio: An upright pixel's width over its height. It is not applied.
+    """
+
+    frames: int
+    duration: float
+    fps: float
+    height: int
+    width: int
+    codec: str
+    pixel_format: str
+    bit_depth: int
+    rotation: int
+    mirrored: bool
+    pixel_aspect_ratio: float
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """`(height, width)`."""
+        return self.height, self.width
+
+
+def _path_or_content(source: Source) -> str | bytes:
+    if isinstance(source, str | os.PathLike):
+        return os.fsdecode(source)
+    content = source.read() if hasattr(source, "read") else source
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise TypeError(f"a video is given as a path, bytes or a binary file, not {type(source).__name__}")
+    return bytes(content)
+
+
+def _frozen(values: NDArray[Any]) -> NDArray[Any]:
+    values.flags.writeable = False
+    return values
+
+
+class VideoReader:
+    """The frames of one video, from a path or from its bytes.
+
+    Frame i is the i-th picture that a plain sequential decode shows, and is the same bytes however it is
+    reached. `reader[i]` is a uint8 array of shape (3, height, width); slices and lists give several.
+
+    A reader can be shared by threads, pickled, and used after `fork`. A bad file raises `DataError`.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self._source = _path_or_content(source)
+        self._native = _core.VideoReader(self._source)
+        if isinstance(self._source, str) and "://" not in self._source and not os.path.isabs(self._source):
+            self._source = os.path.join(os.getcwd(), self._source)  # For a copy that is unpickled elsewhere.
+        info = self._native.info()
+        self._info = VideoInfo(**{field.name: getattr(info, field.name) for field in fields(VideoInfo)})
+
+    def __reduce__(self) -> tuple[type["VideoReader"], tuple[str | bytes]]:
+        return type(self), (self._source,)
+
+    def __repr__(self) -> str:
+        name = repr(self._source) if isinstance(self._source, str) else f"{len(self._source)} bytes"
+        return f"<VideoReader {name}: {len(self)} frames of {self.info.height}x{self.info.width}>"
+
+    @property
+    def info(self) -> VideoInfo:
+        return self._info
+
+    @cached_property
+    def timestamps(self) -> NDArray[np.float64]:
+        """When each frame is first shown, in seconds from the first."""
+        return _frozen(np.array(self._native.timestamps(), np.float64))
+
+    @cached_property
+    def keyframes(self) -> NDArray[np.int64]:
+        """The numbers of the frames at which decoding can start."""
+        return _frozen(np.array(self._native.keyframes(), np.int64))
+
+    def __len__(self) -> int:
+        return self._info.frames
+
+    def __getitem__(self, key: SupportsIndex | slice | Iterable[int]) -> Any:
+        if isinstance(key, slice):
+            return self.read(range(len(self))[key])
+        if isinstance(key, tuple):
+            raise TypeError("a reader takes one subscript: a frame number, a slice or a list")
+        return (
+            self.read(items("indices", key))
+            if is_sequence(key)
+            else self.read([whole("index", key, INT64)])[0]
+        )
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    def read(
+        self,
+        indices: Iterable[int],
+        ops: Sequence[Op] = (),
+        *,
+        layout: Layout = "TCHW",
+        dtype: Any = "uint8",
+        mean: PerChannel = None,
+        std: PerChannel = None,
+        seed: int | None = None,
+        framework: Framework = "numpy",
+    ) -> Any:
+        """These frames, in this order, as one array. Negative numbers count from the end.
+
+        `ops`, `layout`, `dtype`, `mean` and `std` are as for `Video`. Random ops choose afresh at each call,
+        unless there is a `seed`.
+        """
+        natives, cols = native_ops(ops)
+        if cols:
+            raise ValueError("Col needs a row to read from, so it works only in a Loader")
+        return self._native.read(
+            [whole("each index", index, INT64) for index in items("indices", indices)],
+            natives,
+            output_format(layout, dtype, mean, std),
+            secrets.randbits(64) if seed is None else seed_bits(seed),
+            native_framework(framework, [dtype]),
+        )
+
+    def read_at(self, times: Iterable[float], ops: Sequence[Op] = (), **options: Any) -> Any:
+        """The frames shown at these times, in seconds. The other arguments are those of `read`."""
+        indices = [self._native.frame_at(real("each time", time)) for time in items("times", times)]
+        return self.read(indices, ops, **options)
