@@ -84,8 +84,23 @@ struct Undecided {
   Column texts;
   Column with_point;
   Column with_comma;
-  std::optional<std::int64_t> row_with_comma;
+  std::optional<std::int64_t> doubtful_row;  // None where a decimal point can be taken for granted.
 };
+
+// Spreadsheets part cells with semicolons where the comma is decimal.
+bool comma_is_likely(const NumberStyle& style) { return style.delimiter == ";"; }
+
+// "1.250" is a fraction, unless the file may have decimal commas and it stands among whole numbers like
+// "980".
+std::optional<std::int64_t> doubtful_row(const Column& texts, const NumberStyle& style) {
+  if (const auto row = first_row_with(texts, ',')) return row;
+  bool doubtful = comma_is_likely(style);
+  for (std::int64_t row = 0; row < texts.size() && !doubtful && style.delimiter != ","; ++row) {
+    poll_at(row);
+    doubtful = parse_number(texts.text_at(row), Notation::kPlain).value_or(Number{}).integer.has_value();
+  }
+  return doubtful ? first_row_with(texts, '.') : std::nullopt;
+}
 
 }  // namespace
 
@@ -101,14 +116,13 @@ NamedColumns typed_columns(TextTable table, const NumberStyle& style, const std:
     const bool labels = is_label(name);
     std::optional<Column> typed = as_bools(texts);
     if (!typed) typed = as_numbers(texts, Notation::kPlain, labels);
-    if (!style.plain_only) {
+    if (style.delimiter) {
       if (!typed) typed = as_numbers(texts, Notation::kPoint, labels);
-      const auto comma_row = first_row_with(texts, ',');
-      const bool has_mark = comma_row || first_row_with(texts, '.');
+      const bool has_mark = first_row_with(texts, ',') || first_row_with(texts, '.');
       const auto with_comma = has_mark ? as_numbers(texts, Notation::kComma, labels) : std::nullopt;
       // "3,7" may be two labels.
-      if (with_comma && (typed || style.decimal || (labels && !style.comma_likely))) {
-        undecided.push_back({i, texts, typed.value_or(texts), *with_comma, comma_row});
+      if (with_comma && (typed || style.decimal || (labels && !comma_is_likely(style)))) {
+        undecided.push_back({i, texts, typed.value_or(texts), *with_comma, doubtful_row(texts, style)});
       } else if (with_comma) {
         typed = with_comma;
         seen_comma = true;
@@ -123,12 +137,11 @@ NamedColumns typed_columns(TextTable table, const NumberStyle& style, const std:
   if (!decimal && seen_point != seen_comma) decimal = seen_point ? '.' : ',';
   for (const Undecided& open : undecided) {
     auto& [name, column] = columns[open.column];
-    if (!decimal && open.row_with_comma) {
-      fail_at_line(
-          file, table.line_of(*open.row_with_comma),
-          fmt::format("the comma in {} (column {}) may or may not be a decimal comma; pass decimal=',' if "
-                      "it is, and decimal='.' if not",
-                      excerpt(open.texts.text_at(*open.row_with_comma)), excerpt(name)));
+    if (!decimal && open.doubtful_row) {
+      fail_at_line(file, table.line_of(*open.doubtful_row),
+                   fmt::format("{} in column {} can be read two ways; say which mark is decimal with "
+                               "decimal=',' or decimal='.'",
+                               excerpt(open.texts.text_at(*open.doubtful_row)), excerpt(name)));
     }
     column = decimal == ',' ? open.with_comma : open.with_point;
   }

@@ -9,9 +9,8 @@
 namespace stoker {
 
 struct NumberStyle {
-  bool plain_only = false;      ///< As in JSON, where "1,5" is text.
-  std::optional<char> decimal;  ///< As the user gave it.
-  bool comma_likely = false;    ///< Spreadsheets part cells with semicolons where the comma is decimal.
+  std::optional<std::string> delimiter;  ///< None for JSON, whose numbers have one notation.
+  std::optional<char> decimal;           ///< As the user gave it.
 };
 
 /// Turns columns of numbers into numbers, and of true and false into booleans.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <functional>
 #include <map>
 #include <span>
 #include <tuple>
@@ -40,6 +41,7 @@ struct Row {
   std::optional<std::size_t> first_media;
   std::optional<std::size_t> last_media;
 
+  bool goes_on_after_media() const { return last_media && *last_media + 1 < cells.size(); }
   bool any(bool (*test)(std::string_view)) const { return std::any_of(cells.begin(), cells.end(), test); }
 };
 
@@ -155,8 +157,7 @@ Sample choose_delimiter(const ByteSource& source) {
 
   Sample spaced(source, kSpaces, 1);
   Sample whole(source, kNoDelimiter, 1);
-  const std::size_t spaced_rows =
-      spaced.count([](const Row& row) { return row.last_media && *row.last_media + 1 < row.cells.size(); });
+  const std::size_t spaced_rows = spaced.count(std::mem_fn(&Row::goes_on_after_media));
   const std::size_t whole_rows = whole.count([](const Row& row) { return row.first_media.has_value(); });
   const auto is_spaced_header = [](const Row& row) {
     return std::count_if(row.cells.begin(), row.cells.end(), is_usual_name) > 1;
@@ -171,10 +172,11 @@ Sample choose_delimiter(const ByteSource& source) {
     return is_table ? std::move(spaced) : std::move(whole);
   }
   // Where every line ends in a file name, marks that come unevenly are parts of the names.
-  const bool beats_whole =
-      fit.media_rows > whole_rows || (fit.media_rows == whole_rows && fit.even_rows >= whole_rows);
+  const bool beats_whole = marked->count(std::mem_fn(&Row::goes_on_after_media)) > 0 ||
+                           fit.media_rows > whole_rows ||
+                           (fit.media_rows == whole_rows && fit.even_rows >= whole_rows);
   if (fit.media_rows >= spaced_rows && beats_whole) return std::move(*marked);
-  return spaced_rows >= whole_rows || spaces_split_header ? std::move(spaced) : std::move(whole);
+  return spaced_rows > 0 || spaces_split_header ? std::move(spaced) : std::move(whole);
 }
 
 // --- The columns ---
@@ -190,14 +192,16 @@ std::size_t spaced_width(const Row& row) {
 
 // How many columns the data has.
 std::size_t data_width(const Sample& sample) {
+  // Where only some rows have a label, the others are at fault.
+  const std::size_t least = sample.count(std::mem_fn(&Row::goes_on_after_media)) > 0 ? 2 : 1;
   if (sample.on_spaces()) {
-    const std::size_t usual = commonest(sample.body(), spaced_width);
+    const std::size_t usual = std::max(least, commonest(sample.body(), spaced_width));
     // In "take 1 0" beside "take_2 1", the first number is part of the name.
     const bool any_pair = sample.count([](const Row& row) { return spaced_width(row) == 2; }) > 0;
     return !sample.has_media() && usual > 2 && any_pair && !sample.rows[0].any(is_usual_name) ? 2 : usual;
   }
   const std::size_t written = usual_written(sample.body());
-  std::size_t filled = 1;
+  std::size_t filled = least;
   for (const Row& row : sample.body()) {
     if (row.written == written) filled = std::max(filled, row.cells.size());
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <utility>
 
 #include "dataset/json_rows.h"
 #include "dataset/manifest_limits.h"
@@ -23,17 +24,15 @@ class TableBuilder {
   explicit TableBuilder(const ByteSource& source) : file_(source.name()), rows_(source) {}
 
   TextTable read() && {
-    while (rows_.next()) {
-      Json::sax_parse(rows_.text(), this);
-      fill_gaps();
-      table_.end_row(rows_.line(), rows_.share_read());
-    }
+    while (next_batch()) Json::sax_parse(batch_, this);
     if (table_.rows() == 0 && !rows_.in_array()) throw DataError(file_, "is empty");
     if (table_.rows() == 1 && !rows_.in_array() && first_row_nests_ && !first_row_names_media_) {
-      fail(fmt::format(
-          "is one JSON object with the key {}, not a list of rows; save the rows alone, as an array or "
-          "one a line",
-          excerpt(table_.names.front())));
+      fail_at_line(
+          file_, table_.line_of(0),
+          fmt::format(
+              "is one JSON object with the key {}, not a list of rows; save the rows alone, as an array or "
+              "one a line",
+              excerpt(table_.names.front())));
     }
     return std::move(table_);
   }
@@ -52,7 +51,8 @@ class TableBuilder {
   bool string(const std::string& text) {
     if (depth_ == 0) select("path");
     if (table_.rows() == 0 && depth_ <= 1 && names_media(text)) first_row_names_media_ = true;
-    return depth_ > 1 ? add(Json(text).dump()) : add(text);
+    depth_ > 1 ? add(Json(text).dump()) : add(text);
+    return depth_ > 0 || end_row();
   }
 
   bool key(const std::string& name) {
@@ -70,18 +70,48 @@ class TableBuilder {
   bool end_array() { return close(']'); }
 
   bool parse_error(std::size_t position, const std::string&, const Json::exception& error) {
-    // What precedes the dash is a position within the row, and what follows the semicolon may be all of it.
+    // What precedes the dash is a position within the batch, and what follows the semicolon may be all of it.
     std::string_view cause = error.what();
     const std::size_t dash = cause.find(" - ");
     cause.remove_prefix(dash == std::string_view::npos ? cause.find("] ") + 2 : dash + 3);
     cause = cause.substr(0, std::min<std::size_t>(cause.find("; last read"), 200));
-    const std::string_view before = rows_.text().substr(0, position > 0 ? position - 1 : 0);
-    fail_at_line(file_, rows_.line() + std::count(before.begin(), before.end(), '\n'),
+    const std::size_t start = row().start;
+    const std::string_view before =
+        std::string_view(batch_).substr(start, std::max(position - 1, start) - start);
+    fail_at_line(file_, row().line + std::count(before.begin(), before.end(), '\n'),
                  fmt::format("is not valid JSON: {}", cause));
   }
 
  private:
-  [[noreturn]] void fail(std::string_view cause) const { fail_at_line(file_, rows_.line(), cause); }
+  struct Row {
+    std::size_t start = 0;
+    std::int64_t line = 0;
+  };
+
+  // Setting a parser up costs as much as a short row, so it is given many rows as one array.
+  bool next_batch() {
+    constexpr std::size_t kBatchBytes = 64 << 10;
+    batch_.clear();
+    batch_rows_.clear();
+    while (batch_.size() < kBatchBytes && rows_.next()) {
+      batch_ += batch_.empty() ? '[' : ',';
+      batch_rows_.push_back({batch_.size(), rows_.line()});
+      batch_ += rows_.text();
+    }
+    batch_ += ']';
+    first_of_batch_ = table_.rows();
+    return !batch_rows_.empty();
+  }
+
+  const Row& row() const { return batch_rows_.at(table_.rows() - first_of_batch_); }
+
+  bool end_row() {
+    fill_gaps();
+    table_.end_row(row().line, rows_.share_read());
+    return true;
+  }
+
+  [[noreturn]] void fail(std::string_view cause) const { fail_at_line(file_, row().line, cause); }
 
   void select(const std::string& name) {
     // Rows mostly repeat their keys in one order.
@@ -132,23 +162,26 @@ class TableBuilder {
   }
 
   bool open(std::string_view bracket) {
-    if (++depth_ == 1) return true;
+    if (++depth_ <= 1) return true;
     first_row_nests_ |= table_.rows() == 0;
     return add(bracket);
   }
 
   bool close(char bracket) {
-    if (--depth_ == 0) return true;
+    if (--depth_ <= 0) return depth_ < 0 || end_row();
     nested_ += bracket;
     return depth_ > 1 || add(std::exchange(nested_, {}));
   }
 
   const std::string& file_;
   JsonRows rows_;
+  std::string batch_;
+  std::vector<Row> batch_rows_;
+  std::int64_t first_of_batch_ = 0;
   TextTable table_;
   std::unordered_map<std::string, std::size_t> columns_;
   std::size_t column_ = 0;
-  int depth_ = 0;
+  int depth_ = -1;  // 0 between rows, 1 among a row's keys, and more within a nested value.
   std::string nested_;
   std::size_t values_ = 0;
   std::size_t gaps_ = 0;

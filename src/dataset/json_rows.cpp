@@ -45,8 +45,7 @@ bool JsonRows::next() {
   return true;
 }
 
-// Makes piece_[at_] valid, unless the file has ended.
-bool JsonRows::fill() {
+bool JsonRows::read_piece() {
   while (at_ == piece_.size()) {
     check_size();
     piece_.clear();
@@ -92,18 +91,18 @@ void JsonRows::skip_comment() {
 
 void JsonRows::take_string() {
   row_ += piece_[at_++];
-  for (bool escaped = false;;) {
+  for (bool closed = false; !closed;) {
     if (!fill()) fail_unfinished();
-    const std::size_t start = at_;
-    bool closed = false;
-    while (at_ < piece_.size() && !closed) {
-      const char c = piece_[at_++];
-      if (c == '\n') fail_at_line(source_.name(), line_, "is not valid JSON: a text lacks its closing quote");
-      closed = c == '"' && !escaped;
-      escaped = c == '\\' && !escaped;
+    const std::string_view rest = std::string_view(piece_).substr(at_);
+    const std::string_view part = rest.substr(0, std::min(rest.find('"'), rest.size() - 1) + 1);
+    if (part.find('\n') != std::string_view::npos) {
+      fail_at_line(source_.name(), line_, "is not valid JSON: a text lacks its closing quote");
     }
-    row_.append(piece_, start, at_ - start);
-    if (closed) return;
+    row_ += part;
+    at_ += part.size();
+    // An odd number of backslashes escapes the quote.
+    const std::size_t last = row_.size() - 1;
+    closed = part.back() == '"' && (last - row_.find_last_not_of('\\', last - 1)) % 2 == 1;
   }
 }
 

@@ -25,7 +25,9 @@ class JsonRows {
   double share_read() const { return stream_.share_read(); }
 
  private:
-  bool fill();
+  // Makes piece_[at_] valid, unless the file has ended.
+  bool fill() { return at_ < piece_.size() || read_piece(); }
+  bool read_piece();
   bool seek_row();
   void skip_comment();
   void take_string();

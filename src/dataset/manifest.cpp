@@ -96,7 +96,7 @@ NamedColumns json_columns(const ByteSource& source, const OpenOptions& options) 
   refuse_table_options(options, fmt::format("{} is JSON", source.name()));
   TextTable table = read_json(source);
   settle_names(table, source.name(), 1);
-  return typed_columns(std::move(table), {.plain_only = true}, source.name());
+  return typed_columns(std::move(table), {}, source.name());
 }
 
 NamedColumns delimited_columns(const ByteSource& source, OpenOptions options) {
@@ -105,8 +105,7 @@ NamedColumns delimited_columns(const ByteSource& source, OpenOptions options) {
   const Dialect dialect = detect_dialect(source, options);
   TextTable table = read_delimited(source, dialect);
   if (!options.names) settle_names(table, source.name(), dialect.first_line);
-  return typed_columns(std::move(table),
-                       {.decimal = options.decimal, .comma_likely = dialect.delimiter == ";"}, source.name());
+  return typed_columns(std::move(table), {dialect.delimiter, options.decimal}, source.name());
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ MediaKind media_kind_of(std::string_view path) {
   // Never destroyed, since a daemon thread may be here while the process exits.
   static const Kinds& kinds = *make_kinds();
   const std::string_view extension = extension_of(path);
-  if (extension.empty()) return MediaKind::kNone;
+  if (extension.empty() || extension.size() + 1 == path.size()) return MediaKind::kNone;
   // "29.264" is a number.
   if (is_digit(extension.back()) && path.find_first_not_of("0123456789.,+-") == std::string_view::npos) {
     return MediaKind::kNone;

@@ -37,6 +37,17 @@ std::size_t separator_size(std::string_view text, char mark) {
   return 0;
 }
 
+// East Asian keyboards type U+FF01 and up in place of '!' and up.
+std::string without_full_width(std::string_view text) {
+  std::string narrow;
+  while (!text.empty()) {
+    const bool is_wide = text.size() >= 3 && text.starts_with("\xef\xbc");
+    narrow += is_wide ? static_cast<char>(' ' + (text[2] & 0x3f)) : text[0];
+    text.remove_prefix(is_wide ? 3 : 1);
+  }
+  return narrow;
+}
+
 std::optional<std::string> in_plain_notation(std::string_view text, char decimal, char thousands) {
   std::string plain;
   const auto take_digits = [&] {
@@ -66,8 +77,11 @@ std::optional<std::string> in_plain_notation(std::string_view text, char decimal
 
 std::optional<Number> parse_number(std::string_view text, Notation notation) {
   if (notation == Notation::kPlain) return parse_plain(text);
-  const auto plain =
-      notation == Notation::kPoint ? in_plain_notation(text, '.', ',') : in_plain_notation(text, ',', '.');
+  constexpr std::size_t kLongestNumber = 128;
+  if (text.size() > kLongestNumber) return std::nullopt;
+  const std::string narrow = without_full_width(text);
+  const auto plain = notation == Notation::kPoint ? in_plain_notation(narrow, '.', ',')
+                                                  : in_plain_notation(narrow, ',', '.');
   return plain ? parse_plain(*plain) : std::nullopt;
 }
 

@@ -175,6 +175,7 @@ def test_quotes_and_text(read, cell, text):
         (["TRUE", "false"], [True, False]),
         (["true", ""], [1.0, math.nan]),
         (["1.250", "2.500"], [1.25, 2.5]),
+        (["\uff11\uff0e\uff15", "2"], [1.5, 2.0]),
         (["0,125", "2,500"], [0.125, 2.5]),
         (["1,234.5", "2,000"], [1234.5, 2000.0]),
         (["1.234,5", "1\u00a0000"], [1234.5, 1000.0]),
@@ -206,6 +207,8 @@ def test_one_column_settles_the_decimal_mark_of_another(read):
     [
         ("path;n\na;7\n\nb;1,250\n", 4, {"decimal": ","}, {"path": ["a", "b"], "n": [7.0, 1.25]}),
         ("path;n\na.mp4;1,250\n", 2, {"decimal": "."}, {"path": ["a.mp4"], "n": [1250]}),
+        ("a.mp4;1.250\n", 1, {"decimal": ","}, pairs("a.mp4", 1250)),
+        ("a.mp4\t980\nb.mp4\t1.250\n", 2, {"decimal": "."}, pairs("a.mp4", 980.0, "b.mp4", 1.25)),
         ("a.mp4\t3,7\n", 1, {"decimal": "."}, pairs("a.mp4", "3,7")),
         ("first,cat\nsecond,dog\n", 1, {"header": False}, pairs("first", "cat", "second", "dog")),
         ("\nclip,animal\nsecond,dog\n", 2, {"header": True}, {"clip": ["second"], "animal": ["dog"]}),
@@ -238,6 +241,8 @@ BAD = {
     "short row": ("path,label\na.mp4,1\nb.mp4\n", "line 3: .* 1 cell "),
     "short row, path last": ("label,path\n1,a.mp4\nb.mp4\n", "line 3: .* 1 cell "),
     "no label after a spaced path": ("a.mp4 1\nb.mp4 2\nmy clip.mp4\n", "line 3: .* 1 cell "),
+    "few labels": ("a.mp4,1\nb.mp4\nc.mp4\n", "line 2: .* 1 cell "),
+    "few labels after spaces": ("a.mp4\nb.mp4 1\nc.mp4\n", "line 1: .* 1 cell "),
     "open quote": ('path,text\na.mp4,x\nb.mp4,"one\n', "line 3: .*quote"),
     "two stray quotes": ('path\ttext\na.mp4\t"one\nb.mp4\ttwo"\n', "line 2: .*quote"),
     "totals": ("path,label\na.mp4,1\nTotal,1\n", "line 3: .*totals"),
@@ -254,6 +259,7 @@ BAD = {
     "web page": ("<!DOCTYPE html>\n<title>404</title>", "HTML"),
     "lfs pointer": ("version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "git lfs pull"),
     "bad json": ('{"path": "a.mp4"}\n{"path":\n b}\n', "line 3: is not valid JSON"),
+    "bad json far down": ('{"a": 1}\n' * 50_000 + '{"a" 1}', "line 50001: is not valid JSON"),
     "cut json line": (JSON_LINES[:-2], "line 3: .*cut off"),
     "cut json array": (json.dumps(RECORDS)[:-1], "line 1: .*cut off"),
     "json row that is no object": ('{"path": "a.mp4"}\n[1, 2]\n', "line 2: .*object"),
@@ -278,7 +284,7 @@ def test_a_bad_manifest_names_the_file_and_the_cause(read, tmp_path, case):
 
 
 def test_json_keeps_nested_values_and_fills_gaps(read):
-    nested = [{"from": "hüman", "value": 'say "}"'}, {"t": [1, -2.5, None, True], "u": {}}, []]
+    nested = [{"from": "hüman", "value": 'say "}"\\'}, {"t": [1, -2.5, None, True], "u": {}}, []]
     rows = [
         {"video": "a.mp4", "talk": nested, "score": math.nan, "id": "007"},
         {"score": -math.inf, "video": " b.mp4", "late": 3, "talk": None, "id": "8", "tags": "1,2"},

@@ -1,0 +1,7 @@
+file(GLOB fuzzer_sources CONFIGURE_DEPENDS *_fuzzer.cpp)
+foreach(source IN LISTS fuzzer_sources)
+  cmake_path(GET source STEM name)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE stoker_internal)
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+endforeach()
