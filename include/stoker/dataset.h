@@ -95,6 +95,9 @@ class Dataset {
   Dataset with_columns(const NamedColumns& columns) const;
   /// With `label` as each row's position in `classes`, and `class` as its name.
   Dataset with_classes(std::span<const std::string> classes) const;
+  /// With the columns frames, fps, duration, height, width and error, from opening each video once.
+  /// `error` is empty, or says why the file cannot be read. By default there is a thread for each core.
+  Dataset probe(std::string_view column = "path", std::optional<int> threads = std::nullopt) const;
 
   /// 32 hexadecimal digits that stand for the ordered rows, whatever the root, the order of the columns or
   /// the file they were read from. Computed once, and the same in every release.

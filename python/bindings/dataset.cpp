@@ -163,6 +163,12 @@ void bind_dataset(nb::module_& module) {
            [](const Dataset& self, const std::vector<nb::str>& classes) {
              return released([&, names = texts_of(classes)] { return self.with_classes(names); });
            })
+      .def(
+          "probe",
+          [](const Dataset& self, const nb::str& column, std::optional<int> threads) {
+            return released([&, name = from_python(column)] { return self.probe(name, threads); });
+          },
+          "column"_a, "threads"_a.none())
       .def("fingerprint",
            [](const Dataset& self) { return to_python(released([&] { return self.fingerprint(); })); })
       .def("locate", [](const Dataset& self, const Column& column, std::int64_t row) {

@@ -106,6 +106,17 @@ class Dataset:
             raise ValueError(f"filter was given {len(mask)} booleans for {len(self)} rows")
         return self.take(np.flatnonzero(mask))
 
+    def probe(self, column: str = "path", *, threads: int | None = None) -> "Dataset":
+        """Opens each video once, and adds the columns frames, fps, duration, height, width and error.
+
+        `error` is "" or says why the file cannot be read. Columns that have these names are replaced.
+
+        Args:
+            column: The column that names the videos.
+            threads: By default one for each core. A network file system gains from more.
+        """
+        return Dataset(self._native.probe(column, threads))
+
     def _positions(self, rows: Iterable[int]) -> NDArray[np.int64]:
         if not is_ordered(rows):
             raise TypeError(f"rows must be a list, an array or a slice, not {type(rows).__name__}")

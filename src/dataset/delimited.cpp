@@ -27,7 +27,7 @@ class DelimitedReader {
     records_.skip_to(dialect_.first_line);
     const bool on_spaces = dialect_.delimiter == kSpaces;
     while (records_.next()) {
-      if (is_header()) continue;
+      if (is_header() || is_comment()) continue;
       if (!on_spaces) refuse_annotation();
       on_spaces ? add_words() : add_cells();
       table_.end_row(records_.line(), records_.share_read());
@@ -42,6 +42,13 @@ class DelimitedReader {
     const auto& cells = records_.cells();
     return !header.empty() && cells.size() >= header.size() &&
            std::equal(header.begin(), header.end(), cells.begin());
+  }
+
+  // File names and captions start with '#' too, so only a row that names no file is a comment.
+  bool is_comment() const {
+    const auto& cells = records_.cells();
+    return dialect_.paths_have_extensions && (cells.front() == "#" || cells.front().starts_with("# ")) &&
+           std::none_of(cells.begin(), cells.end(), names_media);
   }
 
   // Rows that spreadsheets put around the data would otherwise turn columns of numbers into text, or

@@ -32,6 +32,9 @@ bool is_usual_name(std::string_view cell) {
          is_one_of(cell, {"label", "labels", "class", "caption", "text", "id", "video_id"});
 }
 
+// No title is just one of these.
+bool is_surely_name(std::string_view cell) { return is_one_of(cell, {"path", "file_name"}); }
+
 bool has_slash(std::string_view cell) { return cell.find_first_of("/\\") != std::string_view::npos; }
 
 struct Row {
@@ -159,6 +162,11 @@ Sample choose_delimiter(const ByteSource& source) {
   Sample whole(source, kNoDelimiter, 1);
   const std::size_t spaced_rows = spaced.count(std::mem_fn(&Row::goes_on_after_media));
   const std::size_t whole_rows = whole.count([](const Row& row) { return row.first_media.has_value(); });
+  const auto is_lone_header = [](const Row& row) { return is_surely_name(row.cells.front()); };
+  const auto is_path = [](const Row& row) { return row.first_media.has_value(); };
+  if (std::any_of(whole.top().begin(), whole.top().end(), is_lone_header) &&
+      std::all_of(whole.body().begin(), whole.body().end(), is_path))
+    return whole;
   const auto is_spaced_header = [](const Row& row) {
     return std::count_if(row.cells.begin(), row.cells.end(), is_usual_name) > 1;
   };
@@ -238,10 +246,13 @@ class HeaderSearch {
 
     const auto is_wide = [&](const Row& row) { return !is_title(row); };
     const auto first = std::find_if(above.begin(), above.end(), is_wide);
+    if (first == above.end() && !above.empty() && options_.header == true) return {&above.back(), true};
     if (first == above.end()) return {data == rows.end() ? &rows.front() : &*data, options_.header == true};
     if (options_.header == true) return {&*first, true};
     const Row& last = *std::find_if(above.rbegin(), above.rend(), is_wide);
-    if (stands_out(last) && data != rows.end()) return {&last, true};
+    // Rows like it just above would be data as well.
+    const bool is_apart = &last == &*first || is_title(*(&last - 1)) || (&last - 1)->line + 1 < last.line;
+    if (is_apart && stands_out(last) && data != rows.end()) return {&last, true};
     if (options_.names || recurs(*first)) return {&*first, false};
     fail_at_line(
         file_, first->line,
@@ -255,7 +266,8 @@ class HeaderSearch {
 
   Rank rank(const Row& row) const {
     const std::size_t usual = std::count_if(row.cells.begin(), row.cells.end(), is_usual_name);
-    if (usual == 0 || (usual == 1 && is_title(row)) || (row.any(is_number) && !row.any(is_path_name)))
+    if (usual == 0 || (usual == 1 && is_title(row) && !is_surely_name(row.cells.front())) ||
+        (row.any(is_number) && !row.any(is_path_name)))
       return {};
     return {usual, row.cells.size()};
   }
@@ -291,7 +303,7 @@ class HeaderSearch {
     if (rest.empty() || width_ == 1 || recurs(row)) return false;
     const bool numbers_below =
         std::all_of(rest.begin(), rest.end(), [](const Row& other) { return other.any(is_number); });
-    return sample_.has_media() || (numbers_below && (&row == sample_.rows.data() || is_title(*(&row - 1))));
+    return sample_.has_media() || numbers_below;
   }
 
   const Sample& sample_;
@@ -350,7 +362,12 @@ Dialect detect_dialect(const ByteSource& source, const OpenOptions& options) {
   } else if (sample.has_media()) {
     dialect.path_column = dialect.names.size() - 1;
     for (const Row& row : sample.body()) {
-      dialect.path_column = std::min(dialect.path_column, row.first_media.value_or(dialect.path_column));
+      if (!row.first_media) continue;
+      // Between spaces, the words before a file name may be part of it.
+      const std::size_t from_path =
+          sample.on_spaces() ? std::min(spaced_width(row), dialect.names.size()) : 1;
+      dialect.path_column =
+          std::min({dialect.path_column, *row.first_media, dialect.names.size() - from_path});
     }
   }
   return dialect;

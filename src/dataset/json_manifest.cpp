@@ -26,7 +26,7 @@ class TableBuilder {
   TextTable read() && {
     while (next_batch()) Json::sax_parse(batch_, this);
     if (table_.rows() == 0 && !rows_.in_array()) throw DataError(file_, "is empty");
-    if (table_.rows() == 1 && !rows_.in_array() && first_row_nests_ && !first_row_names_media_) {
+    if (is_wrapper()) {
       fail_at_line(
           file_, table_.line_of(0),
           fmt::format(
@@ -101,6 +101,14 @@ class TableBuilder {
     batch_ += ']';
     first_of_batch_ = table_.rows();
     return !batch_rows_.empty();
+  }
+
+  // Like {"videos": [...]} or {"a.mp4": 1, "b.mp4": 2}, which would pass for a table of one row.
+  bool is_wrapper() const {
+    if (table_.rows() != 1 || rows_.in_array() || table_.names.empty() || first_row_names_media_)
+      return false;
+    return names_media(table_.names.front()) ||
+           (first_row_nests_ && !is_one_of(extension_of(file_), {"jsonl", "ndjson"}));
   }
 
   const Row& row() const { return batch_rows_.at(table_.rows() - first_of_batch_); }

@@ -131,6 +131,9 @@ def pairs(*cells):
         ("0,1\na.mp4,4\n", pairs("a.mp4", 4)),
         ("C:\\clips\\a.mp4 4\n", pairs("C:\\clips\\a.mp4", 4)),
         ("path label\nmy clip.mp4 4\n", pairs("my clip.mp4", 4)),
+        ("clip kind\nmy clip.mp4 4\n", {"clip": ["my clip.mp4"], "kind": [4]}),
+        ("a.mp4 1\n# the hard ones\n# 2.mp4 2\n", pairs("a.mp4", 1, "# 2.mp4", 2)),
+        ("path\na, b.mp4\nc, d.mp4\n", {"path": ["a, b.mp4", "c, d.mp4"]}),
         ("4,a.mp4\n5,b.mp4\n", {"label": [4, 5], "path": ["a.mp4", "b.mp4"]}),
         ("label path\n4 my clip.mp4\n", {"label": [4], "path": ["my clip.mp4"]}),
         ("a.mp4\nmy clip.mp4\nHello, world.mp4\n", {"path": ["a.mp4", "my clip.mp4", "Hello, world.mp4"]}),
@@ -212,6 +215,7 @@ def test_one_column_settles_the_decimal_mark_of_another(read):
         ("a.mp4\t3,7\n", 1, {"decimal": "."}, pairs("a.mp4", "3,7")),
         ("first,cat\nsecond,dog\n", 1, {"header": False}, pairs("first", "cat", "second", "dog")),
         ("\nclip,animal\nsecond,dog\n", 2, {"header": True}, {"clip": ["second"], "animal": ["dog"]}),
+        ("a,cat\nb,dog\nc.mp4,owl\n", 1, {"header": False}, pairs("a", "cat", "b", "dog", "c.mp4", "owl")),
         ("intro\na.mp4\n", 1, {"header": False}, {"path": ["intro", "a.mp4"]}),
         ("a/b c 30 7\n", 1, {"names": ["path", "n", "label"]}, {"path": ["a/b c"], "n": [30], "label": [7]}),
         ("a.mp4 1 2\nb.mp4 3 4\n", 1, {"names": ["path", "label"]}, pairs("a.mp4", "1 2", "b.mp4", "3 4")),
@@ -227,6 +231,8 @@ def test_what_is_ambiguous_names_the_line_and_the_option(read, content, line, op
 
 
 def test_options_override_detection(read):
+    expected = {"n": [1, 2], "clip": ["a b.mp4", "c.mp4"], "kind": ["big dog", "owl"]}
+    assert_table(read("n clip kind\n1 a b.mp4 big dog\n2 c.mp4 owl\n", header=True), expected)
     assert_table(read("a.mp4<>1\n", delimiter="<>"), pairs("a.mp4", 1))
     assert_table(read("a.mp4,b\t1\n", format="tsv"), pairs("a.mp4,b", 1))
     assert_table(read("path,label\na.mp4,x\n", header=False), pairs("path", "label", "a.mp4", "x"))
@@ -238,6 +244,7 @@ BAD = {
     "empty": ("", "is empty"),
     "blank": (" \n\r\n", "is empty"),
     "long row": ("path,text\na.mp4,x\nb.mp4,one, two\n", "line 3: .* 3 cells .* quotes"),
+    "unquoted decimal comma": ("path,start\na.mp4,1,5\n", "line 2: .* 3 cells"),
     "short row": ("path,label\na.mp4,1\nb.mp4\n", "line 3: .* 1 cell "),
     "short row, path last": ("label,path\n1,a.mp4\nb.mp4\n", "line 3: .* 1 cell "),
     "no label after a spaced path": ("a.mp4 1\nb.mp4 2\nmy clip.mp4\n", "line 3: .* 1 cell "),
@@ -265,6 +272,7 @@ BAD = {
     "json row that is no object": ('{"path": "a.mp4"}\n[1, 2]\n', "line 2: .*object"),
     "json key twice": ('{"path": "a.mp4", "path": "b.mp4"}', "line 1: .*'path' comes twice"),
     "rows inside a json object": (json.dumps({"videos": RECORDS}), "not a list of rows"),
+    "json object of labels": ('{"a.mp4": 1, "b.mp4": 2}', "not a list of rows"),
     "long line": ("path,text\na.mp4," + "x" * (17 << 20), "line 2: .*limit of 16 MiB"),
     "long json row": ('{"a": 1}\n{"a": "' + "x" * (17 << 20) + '"}', "line 2: .*limit of 16 MiB"),
     "wide row": ("path,label\na.mp4" + ",1" * 5000, "line 2: .*limit of 4096"),

@@ -1,0 +1,43 @@
+"""Dataset.probe, on videos whose properties the ffmpeg program was told."""
+
+import math
+import subprocess
+
+import pytest
+
+import stoker as sk
+
+
+def encode(path, frames, fps, height, width):
+    path.parent.mkdir(exist_ok=True)
+    source = ["-f", "lavfi", "-i", f"testsrc=size={width}x{height}:rate={fps}"]
+    subprocess.run(["ffmpeg", "-v", "error", *source, "-frames:v", str(frames), path], check=True)
+
+
+@pytest.mark.parametrize("threads", [None, 1, 7])
+def test_probe_describes_good_files_and_lists_bad_ones(tmp_path, threads):
+    encode(tmp_path / "one/a.mp4", frames=12, fps=24, height=48, width=64)
+    encode(tmp_path / "two/a.mp4", frames=30, fps=10, height=96, width=32)
+    (tmp_path / "one/empty.mp4").touch()
+    first = sk.open(
+        {"path": ["a.mp4", "gone.mp4", "empty.mp4", "a.mp4"], "fps": [1] * 4}, root=tmp_path / "one"
+    )
+    data = sk.concat([first, sk.open(tmp_path / "two")]).probe(threads=threads)
+
+    assert data.columns == ["path", "fps", "frames", "duration", "height", "width", "error"]
+    assert data["frames"].tolist() == [12, 0, 0, 12, 30]
+    assert data["fps"] == pytest.approx([24, math.nan, math.nan, 24, 10], nan_ok=True)
+    assert data["duration"] == pytest.approx([0.5, math.nan, math.nan, 0.5, 3], nan_ok=True)
+    assert (data["height"].tolist(), data["width"].tolist()) == ([48, 0, 0, 48, 96], [64, 0, 0, 64, 32])
+    assert "no such file" in data["error"][1]
+    assert "empty" in data["error"][2]
+    good = data.filter(data["error"] == "")
+    assert (len(good), good.locate(-1)) == (3, str(tmp_path / "two/a.mp4"))
+
+
+def test_only_bad_files_are_listed_and_other_failures_rise():
+    assert len(sk.open([]).probe()) == 0
+    with pytest.raises(ValueError, match="numbers, not text"):
+        sk.open({"start": [0.5] * 9}).probe("start", threads=3)
+    with pytest.raises(ValueError, match="at least 1"):
+        sk.open(["a.mp4"]).probe(threads=0)
