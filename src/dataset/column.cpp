@@ -39,16 +39,19 @@ Column::Column(Data data) : data_(std::make_shared<const Data>(std::move(data)))
 Column::Column() : Column(Data{.offsets = {0}}) {}
 
 Column Column::of_ints(std::vector<std::int64_t> values) {
-  return Column({.type = ColumnType::kInt, .size = std::ssize(values), .ints = std::move(values)});
+  const std::int64_t size = std::ssize(values);
+  return Column({.type = ColumnType::kInt, .size = size, .ints = std::move(values)});
 }
 
 Column Column::of_floats(std::vector<double> values) {
-  return Column({.type = ColumnType::kFloat, .size = std::ssize(values), .floats = std::move(values)});
+  const std::int64_t size = std::ssize(values);
+  return Column({.type = ColumnType::kFloat, .size = size, .floats = std::move(values)});
 }
 
 Column Column::of_bools(std::vector<std::uint8_t> values) {
   for (std::uint8_t& value : values) value = value != 0;
-  return Column({.type = ColumnType::kBool, .size = std::ssize(values), .bools = std::move(values)});
+  const std::int64_t size = std::ssize(values);
+  return Column({.type = ColumnType::kBool, .size = size, .bools = std::move(values)});
 }
 
 Column Column::of_texts(const std::vector<std::string>& values) {
@@ -62,7 +65,8 @@ Column Column::of_texts(std::string bytes, std::vector<std::int64_t> offsets) {
       !std::is_sorted(offsets.begin(), offsets.end())) {
     throw std::invalid_argument("a text column's offsets must rise from 0 to the number of its bytes");
   }
-  return Column({.size = std::ssize(offsets) - 1, .bytes = std::move(bytes), .offsets = std::move(offsets)});
+  const std::int64_t size = std::ssize(offsets) - 1;
+  return Column({.size = size, .bytes = std::move(bytes), .offsets = std::move(offsets)});
 }
 
 ColumnType Column::type() const { return data_->type; }

@@ -131,7 +131,10 @@ struct Fit {
   std::size_t media_rows = 0;
   std::size_t even_rows = 0;
 
-  auto operator<=>(const Fit&) const = default;
+  bool operator>(const Fit& other) const {
+    return std::tie(splits_header, media_rows, even_rows) >
+           std::tie(other.splits_header, other.media_rows, other.even_rows);
+  }
 };
 
 Fit fit_of(const Sample& sample) {

@@ -23,7 +23,7 @@ struct Entry {
   std::string name;
   bool is_folder = false;
 
-  auto operator<=>(const Entry&) const = default;
+  bool operator<(const Entry& other) const { return name < other.name; }
 };
 
 struct CloseFolder {
