@@ -6,6 +6,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 pkg_check_modules(STOKER_FFMPEG REQUIRED IMPORTED_TARGET libavformat>=59.27 libavcodec libavutil libswscale)
 pkg_check_modules(STOKER_HIGHWAY REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
 pkg_check_modules(STOKER_XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+pkg_check_modules(STOKER_HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.5)
 pkg_check_modules(STOKER_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
 
 set(STOKER_DEPENDENCIES
@@ -14,5 +15,6 @@ set(STOKER_DEPENDENCIES
   nlohmann_json::nlohmann_json
   PkgConfig::STOKER_FFMPEG
   PkgConfig::STOKER_HIGHWAY
+  PkgConfig::STOKER_HWLOC
   PkgConfig::STOKER_UTF8PROC
   PkgConfig::STOKER_XXHASH)

@@ -21,6 +21,9 @@ void bind_loader(nb::module_& module);
 /// Runs `work` with the GIL released. On the main thread, Ctrl-C interrupts it.
 void without_gil(const std::function<void()>& work);
 
+/// Runs `work` with the GIL held, on a thread that has it or is inside without_gil().
+void with_gil(const std::function<void()>& work);
+
 /// Text and file names cross as UTF-8, and bytes that are not UTF-8 survive the round trip.
 nb::str to_python(std::string_view text);
 std::string from_python(const nb::str& text);

@@ -45,4 +45,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_dataset(module);
   bind_fields(module);
   bind_video_reader(module);
+  bind_loader(module);
 }

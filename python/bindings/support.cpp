@@ -6,6 +6,7 @@
 #include <chrono>
 #include <exception>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "bindings.h"
@@ -17,13 +18,25 @@ namespace {
 using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kSignalInterval{100};
 
+// Set while this thread is inside without_gil().
+thread_local PyThreadState* released_thread = nullptr;
+
+// Ctrl-C and its like. It is no std::exception, so nothing on its way keeps it for later.
+struct Urgent {
+  std::exception_ptr error;
+};
+
 // Python ends a daemon thread that asks for the GIL during shutdown by unwinding its stack, which would
 // release Python objects without the GIL. Such a thread waits here for the process to end instead.
+[[noreturn]] void wait_for_exit() {
+  for (;;) ::pause();
+}
+
 void take_gil(PyThreadState* thread) {
   try {
     PyEval_RestoreThread(thread);
   } catch (const abi::__forced_unwind&) {
-    for (;;) ::pause();
+    wait_for_exit();
   }
 }
 
@@ -51,28 +64,44 @@ nb::object share(const Array& array) {
 }  // namespace
 
 void without_gil(const std::function<void()>& work) {
-  struct Signalled {};
-  PyThreadState* thread = PyEval_SaveThread();
+  released_thread = PyEval_SaveThread();
   std::exception_ptr failure;
-  bool signalled = false;
   try {
     std::optional<InterruptScope> scope;
     if (::syscall(SYS_gettid) == ::getpid()) {
-      scope.emplace([&, due = Clock::now() + kSignalInterval]() mutable {
+      scope.emplace([due = Clock::now() + kSignalInterval]() mutable {
         if (Clock::now() < due) return;
-        take_gil(thread);
-        signalled = signalled || PyErr_CheckSignals() != 0;
-        thread = PyEval_SaveThread();
-        if (signalled) throw Signalled{};
+        with_gil([] {
+          if (PyErr_CheckSignals() != 0) throw Urgent{std::make_exception_ptr(nb::python_error())};
+        });
         due = Clock::now() + kSignalInterval;
       });
     }
     work();
+  } catch (const Urgent& urgent) {
+    failure = urgent.error;
   } catch (...) {
     failure = std::current_exception();
   }
-  take_gil(thread);
-  if (signalled) throw nb::python_error();
+  take_gil(std::exchange(released_thread, nullptr));
+  if (failure) std::rethrow_exception(failure);
+}
+
+void with_gil(const std::function<void()>& work) {
+  if (released_thread == nullptr) return work();
+  take_gil(std::exchange(released_thread, nullptr));
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (const abi::__forced_unwind&) {
+    wait_for_exit();
+  } catch (const nb::python_error& error) {
+    failure = std::current_exception();
+    if (!error.matches(PyExc_Exception)) failure = std::make_exception_ptr(Urgent{failure});
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  released_thread = PyEval_SaveThread();
   if (failure) std::rethrow_exception(failure);
 }
 

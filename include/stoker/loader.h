@@ -1,0 +1,125 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "stoker/array.h"
+#include "stoker/dataset.h"
+#include "stoker/errors.h"
+#include "stoker/fields.h"
+#include "stoker/orders.h"
+#include "stoker/storage.h"
+
+namespace stoker {
+
+using NamedFields = std::vector<std::pair<std::string, Field>>;
+
+/// What becomes of a sample that throws DataError.
+enum class OnError {
+  kRaise,    ///< next() throws it, and the call after that goes on with the next batch.
+  kSkip,     ///< The batch is smaller.
+  kReplace,  ///< Another row of the same bucket and source takes its place.
+};
+
+struct LoaderOptions {
+  /// For this rank.
+  std::int64_t batch_size = 1;
+  Order order;
+  /// Leaves out an epoch's last step unless every rank has a whole batch for it.
+  bool drop_last = false;
+  std::uint64_t seed = 0;
+  int rank = 0;
+  int world_size = 1;
+  /// By default, this rank's share of the cores that it may use.
+  std::optional<int> threads;
+  /// Bounds the batches that are being made or waiting to be taken. One is always allowed.
+  std::uint64_t memory_bytes = std::uint64_t{2} << 30;
+  /// If false, a sample that is late changes places with one from a later batch that is ready.
+  bool in_order = true;
+  OnError on_error = OnError::kRaise;
+  /// next() throws once more than this share of the rows, and more than ten, have failed.
+  double max_errors = 0.05;
+  /// The longest that one next() waits; nothing for no limit.
+  std::optional<double> timeout_seconds = 300;
+  /// By default, default_storage().
+  std::shared_ptr<const Storage> storage;
+};
+
+/// How a batch's clips were cut. Each array has the batch axis first.
+struct ClipInfo {
+  Array frames;      ///< int64 [B, T]; -1 for padding with zeros.
+  Array timestamps;  ///< float64 [B, T], in seconds; NaN for padding with zeros.
+  Array padded;      ///< bool [B, T]
+  Array box;         ///< float64 [B, 4]: top, left, height and width in the upright source.
+  Array flipped;     ///< bool [B]
+};
+
+struct BatchField {
+  std::string name;
+  std::variant<Array, std::vector<std::string>> values;
+  std::optional<ClipInfo> clips;
+};
+
+/// The caller's own: no later batch reuses its memory while any copy of an Array in it lives.
+struct Batch {
+  std::vector<BatchField> fields;
+  Array rows;           ///< int64 [B]
+  Array duplicate;      ///< bool [B]: repeated only so that all ranks take the same number of steps.
+  Array replaced;       ///< bool [B]: stands in for a row that failed.
+  NamedColumns bucket;  ///< The values that its rows share, as columns of one row.
+
+  std::int64_t size() const { return rows.shape[0]; }
+  /// Throws std::invalid_argument if there is no such field.
+  const BatchField& operator[](std::string_view name) const;
+};
+
+/// Turns a dataset's rows into batches, ahead of the caller and on threads of its own. What it delivers
+/// depends on the seed, and never on the number of threads. Any thread may call it, and calls take turns.
+/// After fork(), a loader that had started throws Error.
+class Loader {
+ public:
+  Loader(Dataset data, NamedFields fields, LoaderOptions options = {});
+  Loader(Loader&&) noexcept;
+  Loader& operator=(Loader&&) noexcept;
+  ~Loader();
+
+  /// The next batch; or nothing at the end of the epoch, and then the next epoch begins.
+  /// Throws TimeoutError without losing its place.
+  std::optional<Batch> next();
+  /// For callers that may stop at an epoch's last batch without asking for another: if that has happened, and
+  /// set_epoch() has not asked for that epoch since, begins the next.
+  void skip_finished_epoch();
+
+  std::int64_t epoch() const;
+  /// Begins that epoch. For the current one, keeps the position.
+  void set_epoch(std::int64_t epoch);
+  /// Steps in the whole of the current epoch.
+  std::int64_t steps() const;
+
+  /// JSON that counts the batches that were delivered.
+  std::string state() const;
+  /// Throws std::invalid_argument, with the reason, for a state that does not fit this loader.
+  void load_state(std::string_view json);
+
+  /// Every failure in the batches delivered so far.
+  std::vector<DataError> errors() const;
+  int threads() const;
+
+  /// Stops the threads, and does not wait for one that is stuck. next() throws from then on.
+  void close();
+
+ private:
+  class Impl;
+  struct Release {
+    void operator()(Impl* impl) const noexcept;
+  };
+  std::unique_ptr<Impl, Release> impl_;
+};
+
+}  // namespace stoker

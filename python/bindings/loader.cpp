@@ -1,0 +1,168 @@
+#include "stoker/loader.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <memory>
+#include <utility>
+
+#include "bindings.h"
+
+namespace stoker::python {
+namespace {
+
+// A Python object that code without the GIL may copy, call and drop.
+class Held {
+ public:
+  explicit Held(nb::object object)
+      : object_(new nb::object(std::move(object)),
+                [](nb::object* held) { with_gil([held] { delete held; }); }) {}
+
+  template <typename Use>
+  auto use(Use use) const {
+    std::optional<decltype(use(*object_))> result;
+    with_gil([&] { result.emplace(use(*object_)); });
+    return std::move(*result);  // NOLINT(bugprone-unchecked-optional-access)
+  }
+
+ private:
+  std::shared_ptr<nb::object> object_;
+};
+
+Order shuffle_order(const std::optional<Column>& weights, std::optional<std::int64_t> epoch_size,
+                    std::optional<std::int64_t> block) {
+  Shuffle shuffle{{}, epoch_size, block};
+  for (std::int64_t row = 0; weights && row < weights->size(); ++row)
+    shuffle.weights.push_back(weights->float_at(row));
+  return shuffle;
+}
+
+Order bucket_order(const nb::object& by, const nb::object& batch_size, bool same_across_ranks, bool shuffle) {
+  Buckets buckets{.same_across_ranks = same_across_ranks, .shuffle = shuffle};
+  if (nb::isinstance<nb::list>(by)) {
+    buckets.by = nb::cast<std::vector<std::string>>(by);
+  } else {
+    buckets.by = [held = Held(by)](std::int64_t epoch, std::uint64_t seed) {
+      return held.use([&](const nb::object& assign) { return nb::cast<NamedColumns>(assign(epoch, seed)); });
+    };
+  }
+  if (!batch_size.is_none()) {
+    buckets.batch_size = [held = Held(batch_size)](const NamedColumns& bucket) {
+      return held.use(
+          [&](const nb::object& size_of) { return nb::cast<std::int64_t>(size_of(NamedColumns(bucket))); });
+    };
+  }
+  return buckets;
+}
+
+Order custom_order(const nb::object& start) {
+  return CustomOrder{[held = Held(start)](std::int64_t epoch, std::uint64_t seed) {
+    const Held next = held.use([&](const nb::object& call) { return Held(call(epoch, seed)); });
+    return [next] {
+      return next.use(
+          [](const nb::object& call) { return nb::cast<std::optional<std::vector<std::int64_t>>>(call()); });
+    };
+  }};
+}
+
+// (values by field, clip info by field, rows, duplicate, replaced, bucket)
+nb::tuple batch_to_python(const Batch& batch, Framework framework) {
+  nb::dict values;
+  nb::dict clips;
+  for (const BatchField& field : batch.fields) {
+    const nb::str name = to_python(field.name);
+    if (const auto* array = std::get_if<Array>(&field.values)) {
+      values[name] = to_python(*array, framework);
+    } else {
+      nb::list texts;
+      for (const std::string& text : std::get<std::vector<std::string>>(field.values))
+        texts.append(to_python(text));
+      values[name] = texts;
+    }
+    if (const auto& info = field.clips) {
+      clips[name] = nb::make_tuple(to_python(info->frames), to_python(info->timestamps),
+                                   to_python(info->padded), to_python(info->box), to_python(info->flipped));
+    }
+  }
+  return nb::make_tuple(values, clips, to_python(batch.rows), to_python(batch.duplicate),
+                        to_python(batch.replaced), NamedColumns(batch.bucket));
+}
+
+// Even the short calls release the GIL: they may wait for a thread that is waiting for it.
+template <auto Method, typename... Arguments>
+auto released(Loader& loader, Arguments... arguments) {
+  using Result = decltype((loader.*Method)(arguments...));
+  if constexpr (std::is_void_v<Result>) {
+    without_gil([&] { (loader.*Method)(arguments...); });
+  } else {
+    Result result{};
+    without_gil([&] { result = (loader.*Method)(arguments...); });
+    return result;
+  }
+}
+
+}  // namespace
+
+void bind_loader(nb::module_& module) {
+  nb::enum_<OnError>(module, "OnError")
+      .value("raise_", OnError::kRaise)
+      .value("skip", OnError::kSkip)
+      .value("replace", OnError::kReplace);
+
+  nb::class_<LoaderOptions>(module, "LoaderOptions")
+      .def(nb::init<>())
+      .def_rw("batch_size", &LoaderOptions::batch_size)
+      .def_rw("drop_last", &LoaderOptions::drop_last)
+      .def_rw("seed", &LoaderOptions::seed)
+      .def_rw("rank", &LoaderOptions::rank)
+      .def_rw("world_size", &LoaderOptions::world_size)
+      .def_rw("threads", &LoaderOptions::threads)
+      .def_rw("memory_bytes", &LoaderOptions::memory_bytes)
+      .def_rw("in_order", &LoaderOptions::in_order)
+      .def_rw("on_error", &LoaderOptions::on_error)
+      .def_rw("max_errors", &LoaderOptions::max_errors)
+      .def_rw("timeout_seconds", &LoaderOptions::timeout_seconds)
+      .def("use_shuffle",
+           [](LoaderOptions& options, const std::optional<Column>& weights,
+              std::optional<std::int64_t> epoch_size, std::optional<std::int64_t> block) {
+             options.order = shuffle_order(weights, epoch_size, block);
+           })
+      .def(
+          "use_buckets",
+          [](LoaderOptions& options, const nb::object& by, const nb::object& batch_size, bool same,
+             bool shuffle) { options.order = bucket_order(by, batch_size, same, shuffle); },
+          nb::arg("by"), nb::arg("batch_size").none(), nb::arg("same_across_ranks"), nb::arg("shuffle"))
+      .def("use_custom",
+           [](LoaderOptions& options, const nb::object& start) { options.order = custom_order(start); });
+
+  nb::class_<Loader>(module, "Loader")
+      .def("__init__",
+           [](Loader* self, const Dataset& data, const NamedFields& fields, const LoaderOptions& options) {
+             without_gil([&] { new (self) Loader(data, fields, options); });
+           })
+      .def("next",
+           [](Loader& loader, Framework framework) -> std::optional<nb::tuple> {
+             const std::optional<Batch> batch = released<&Loader::next>(loader);
+             return batch ? std::optional(batch_to_python(*batch, framework)) : std::nullopt;
+           })
+      .def("skip_finished_epoch", released<&Loader::skip_finished_epoch>)
+      .def("epoch", released<&Loader::epoch>)
+      .def("set_epoch", released<&Loader::set_epoch, std::int64_t>)
+      .def("steps", released<&Loader::steps>)
+      .def("state", released<&Loader::state>)
+      .def("load_state", released<&Loader::load_state, std::string>)
+      .def("threads", &Loader::threads)
+      .def("close", released<&Loader::close>)
+      .def("errors", [](Loader& loader) {
+        nb::list errors;
+        for (const DataError& error : released<&Loader::errors>(loader)) {
+          errors.append(nb::make_tuple(to_python(error.path()), to_python(error.reason()), error.row()));
+        }
+        return errors;
+      });
+}
+
+}  // namespace stoker::python

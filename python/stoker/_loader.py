@@ -1,0 +1,216 @@
+"""The loader: rows in, batches out."""
+
+import json
+import re
+import weakref
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NoReturn
+
+from stoker import _core
+from stoker._arguments import INT64, flag, real, seed_bits, whole
+from stoker._batch import Batch, BatchInfo, ClipInfo
+from stoker._dataset import Dataset
+from stoker._errors import DataError
+from stoker._fields import Video
+from stoker._orders import Order, OrderAdapter, Shuffle, bucket_values
+from stoker._output import Framework, native_framework
+from stoker._ranks import rank_and_world_size
+from stoker._spec import Numbers
+
+_POLICIES = {"raise": _core.OnError.raise_, "skip": _core.OnError.skip, "replace": _core.OnError.replace}
+
+
+def _byte_count(memory: int | str) -> int:
+    if isinstance(memory, str):
+        match = re.fullmatch(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", memory.strip().lower())
+        if match is None:
+            raise ValueError(f"memory must be a number of bytes or a size such as '2GiB', not {memory!r}")
+        number, prefix, binary = match.groups()
+        memory = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    return whole("memory", memory, range(2**63))
+
+
+def _native_fields(fields: Mapping[str, str | Video]) -> list[tuple[str, Any]]:
+    if not isinstance(fields, Mapping):
+        raise TypeError(f"fields must be a dict such as {{'video': Video(...)}}, not {fields!r}")
+    for name, field in fields.items():
+        if not isinstance(name, str) or not isinstance(field, str | Video):
+            raise TypeError(
+                f"each field must be a name with a column's name or a Video, not {name!r}: {field!r}"
+            )
+    return [(name, f if isinstance(f, str) else f._native(Numbers(f))) for name, f in fields.items()]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):  # Checkpoint libraries turn numbers and lists into arrays.
+        return value.tolist()
+    raise ValueError(f"the loader cannot resume from this state: it is damaged, and holds {value!r}")
+
+
+class Loader:
+    """Turns a dataset's rows into batches, ahead of the caller and on threads of its own.
+
+    Iterating gives one epoch. After a `break`, the next iteration goes on from there. The order and every
+    random choice depend on the seed, and never on the number of threads.
+
+    Args:
+        data: From `stoker.open`.
+        fields: What a sample holds, by name: a column's name, or a `Video`.
+        batch_size: For each rank.
+        shuffle: Short for `order=Shuffle()`.
+        order: A `Shuffle`, `Buckets`, or `fn(data, epoch, rng)` that yields all ranks' batches of rows.
+        drop_last: Leaves out an epoch's last step unless every rank has a whole batch for it.
+        seed: The same on every rank.
+        rank: By default from torch.distributed, or else from RANK.
+        world_size: By default from torch.distributed, or else from WORLD_SIZE.
+        threads: By default this rank's share of the cores that it may use.
+        memory: Bounds the batches that are being made or waiting to be taken. One is always allowed.
+        in_order: If false, a sample that is late changes places with one from a later batch.
+        on_error: What a `DataError` does: "raise", "skip" the sample, or "replace" it with another row.
+        max_errors: Raises once more than this share of the rows, and more than ten, have failed.
+        timeout: The most seconds that one batch is waited for, or None.
+        framework: Whose arrays the batches hold.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        fields: Mapping[str, str | Video],
+        *,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        order: Order | None = None,
+        drop_last: bool = False,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        threads: int | None = None,
+        memory: int | str = "2GiB",
+        in_order: bool = True,
+        on_error: Literal["raise", "skip", "replace"] = "raise",
+        max_errors: float = 0.05,
+        timeout: float | None = 300,
+        framework: Framework = "numpy",
+    ) -> None:
+        if not isinstance(data, Dataset):
+            raise TypeError(f"data must be a Dataset from stoker.open, not {type(data).__name__}")
+        if flag("shuffle", shuffle) and order is not None:
+            raise ValueError("give shuffle=True or an order, not both")
+        if on_error not in _POLICIES:
+            raise ValueError(f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}")
+        native_fields = _native_fields(fields)
+        self._framework = native_framework(
+            framework, [f.dtype for f in fields.values() if isinstance(f, Video)]
+        )
+        self._data = data
+        self._fields = MappingProxyType(dict(fields))
+
+        self._options = options = _core.LoaderOptions()
+        options.batch_size = whole("batch_size", batch_size)
+        options.drop_last = flag("drop_last", drop_last)
+        options.seed = seed_bits(seed)
+        options.rank, options.world_size = rank_and_world_size(rank, world_size)
+        options.threads = None if threads is None else whole("threads", threads)
+        options.memory_bytes = _byte_count(memory)
+        options.in_order = flag("in_order", in_order)
+        options.on_error = _POLICIES[on_error]
+        options.max_errors = real("max_errors", max_errors)
+        options.timeout_seconds = None if timeout is None else real("timeout", timeout)
+        self._order = OrderAdapter(Shuffle() if shuffle else order, data, options)
+        self._native = _core.Loader(data._native, native_fields, options)
+        self._close = weakref.finalize(self, self._native.close)
+
+    @property
+    def data(self) -> Dataset:
+        return self._data
+
+    @property
+    def fields(self) -> Mapping[str, str | Video]:
+        return self._fields
+
+    @property
+    def batch_size(self) -> int:
+        return self._options.batch_size
+
+    @property
+    def rank(self) -> int:
+        return self._options.rank
+
+    @property
+    def world_size(self) -> int:
+        return self._options.world_size
+
+    @property
+    def threads(self) -> int:
+        return self._native.threads()
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that is under way, or that comes next."""
+        return self._native.epoch()
+
+    @property
+    def errors(self) -> list[DataError]:
+        """Each failure so far, in all epochs, with its `row`, `path` and `reason`."""
+        return [DataError(*error) for error in self._native.errors()]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Begins that epoch. For the current one it keeps the position, and so does not undo a resume."""
+        self._native.set_epoch(whole("epoch", epoch, INT64))
+
+    def __len__(self) -> int:
+        """The steps in the whole of the current epoch. It is the same on every rank."""
+        return self._native.steps()
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._native.skip_finished_epoch()
+        return _Epoch(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader stands, as small JSON. It counts the batches that were delivered."""
+        state: dict[str, Any] = json.loads(self._native.state())
+        return state
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a saved state, also at another world size, batch size or number of threads.
+
+        Raises:
+            ValueError: The dataset, seed or order has changed, or the state is damaged or too new.
+        """
+        if not isinstance(state, Mapping):
+            raise TypeError(f"a state is the dict that state_dict() gave, not {type(state).__name__}")
+        self._native.load_state(json.dumps(state, default=_plain))
+
+    def close(self) -> None:
+        """Stops the threads. It does not wait for one that is stuck."""
+        self._close()
+
+    def __enter__(self) -> "Loader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Loader cannot be pickled or copied; pickle its dataset, fields and state_dict()")
+
+
+class _Epoch(Iterator[Batch]):
+    """Unlike a generator, it can be asked again after an exception."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader: Loader | None = loader
+
+    def __next__(self) -> Batch:
+        parts = None if self._loader is None else self._loader._native.next(self._loader._framework)
+        if parts is None:
+            self._loader = None
+            raise StopIteration
+        values, clips, rows, duplicate, replaced, bucket = parts
+        batch = Batch(values)
+        infos = {name: ClipInfo(*arrays) for name, arrays in clips.items()}
+        batch.info = BatchInfo(rows, duplicate, replaced, bucket_values(bucket), infos)
+        return batch

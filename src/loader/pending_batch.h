@@ -1,0 +1,66 @@
+// A batch on its way. The scheduler's lock guards all of it until it is delivered, except that the members of
+// a sample that is being planned or decoded belong to the thread doing that.
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <vector>
+
+#include "loader/sample_maker.h"
+
+namespace stoker {
+
+struct PendingBatch;
+
+struct PendingSample {
+  enum class Stage { kUnplanned, kPlanning, kPlanned, kDecoding, kCopying, kDone };
+
+  // Always under the lock.
+  Stage stage = Stage::kUnplanned;
+  PendingBatch* batch = nullptr;
+  std::size_t slot = 0;
+
+  Draw ordered;  ///< What the order asked for.
+  std::int64_t ordered_step = 0;
+  std::int64_t epoch = 0;
+  std::shared_ptr<const Bucket> bucket;
+
+  Draw draw;  ///< `ordered`, or its substitute.
+  int substitutes = 0;
+  SamplePlan plan;
+  /// Each clip's pixels: its slot in the batch, or memory of its own if it does not fit there.
+  std::vector<std::shared_ptr<std::byte>> memory;
+  std::vector<DataError> errors;
+  bool failed = false;
+  /// An exception that no error policy covers.
+  std::exception_ptr fatal;
+};
+
+/// A Video field's array. Its first sample settles the shape.
+struct ClipStack {
+  Shape clip_shape;
+  std::size_t clip_bytes = 0;
+  std::shared_ptr<std::byte> memory;
+};
+
+struct PendingBatch {
+  std::int64_t step = 0;  ///< Counts on through the epochs.
+  std::int64_t epoch = 0;
+  Progress progress_after;
+  std::uint64_t signature = 0;
+  Step ordered;
+
+  std::vector<std::shared_ptr<PendingSample>> samples;
+  std::vector<ClipStack> stacks;
+  std::size_t next_unplanned = 0;
+  /// Planned and not started: a heap, with the most expensive on top.
+  std::vector<std::shared_ptr<PendingSample>> ready;
+  std::size_t unfinished = 0;
+  /// An estimate from the samples that are planned.
+  std::size_t bytes = 0;
+};
+
+/// Leaves out the failed samples. Throws std::invalid_argument if the others' clips differ in shape.
+Batch assemble(const PendingBatch& pending, const SampleMaker& maker);
+
+}  // namespace stoker

@@ -1,0 +1,230 @@
+#include "loader/scheduler.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/threads.h"
+#include "stoker/interrupt.h"
+
+namespace stoker {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMaxSubstitutes = 10;
+// Work is interrupted between packets, so this is ample for a thread that is not stuck.
+constexpr std::chrono::milliseconds kCloseGrace{500};
+
+struct Cancelled {};
+
+}  // namespace
+
+Scheduler::Scheduler(std::shared_ptr<const SampleMaker> maker, const LoaderOptions& options,
+                     Placement placement)
+    : maker_(std::move(maker)),
+      placement_(std::move(placement)),
+      on_error_(options.on_error),
+      in_order_(options.in_order),
+      window_(placement_.threads, options.memory_bytes, options.in_order, maker_->video_count()) {}
+
+void Scheduler::wake() {
+  const std::lock_guard lock(mutex_);
+  if (closed_ || maker_->video_count() == 0) return;
+  std::erase_if(workers_, [](const auto& worker) {
+    if (worker->gone) worker->thread.join();
+    return worker->gone;
+  });
+  auto working =
+      std::count_if(workers_.begin(), workers_.end(), [](const auto& worker) { return !worker->replaced; });
+  for (; working < placement_.threads; ++working) start_worker();
+  work_available_.notify_all();
+}
+
+void Scheduler::start_worker() {
+  workers_.reserve(workers_.size() + 1);
+  auto worker = std::make_unique<Worker>();
+  worker->thread =
+      start_thread("stoker-loader", [self = shared_from_this(), &own = *worker] { self->work(own); });
+  workers_.push_back(std::move(worker));
+}
+
+std::vector<MovedDraw> Scheduler::cancel() {
+  const std::lock_guard lock(mutex_);
+  std::vector<MovedDraw> moved = window_.moved_draws();
+  window_.clear();
+  ++cancellations_;
+  return moved;
+}
+
+Scheduler::Wait Scheduler::wait_for_front(Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  const auto ready = [&] { return closed_ || window_.front().unfinished == 0; };
+  const bool waited = !ready();
+  wait_interruptibly(front_finished_, lock,
+                     [&] { return ready() || (deadline && Clock::now() >= *deadline); });
+  if (closed_) return Wait::kClosed;
+  return !ready() ? Wait::kTimedOut : waited ? Wait::kWaited : Wait::kReady;
+}
+
+std::string Scheduler::give_up_on_stuck_threads() {
+  const std::lock_guard lock(mutex_);
+  const auto holds_up_front = [&](const Worker& worker) {
+    return std::any_of(worker.samples.begin(), worker.samples.end(), [&](const SharedSample& sample) {
+      return !window_.empty() && sample->batch == &window_.front();
+    });
+  };
+  // If none has a sample of the front batch, all are stuck on others.
+  const bool any =
+      std::any_of(workers_.begin(), workers_.end(), [&](const auto& w) { return holds_up_front(*w); });
+  std::vector<std::string> causes;
+  for (const auto& worker : workers_) {
+    if (worker->samples.empty() || (any && !holds_up_front(*worker))) continue;
+    const std::chrono::duration<double> time = Clock::now() - worker->since;
+    causes.push_back(fmt::format("{} {} (row {}) for {:.1f} s", worker->stage, worker->location,
+                                 worker->samples[0]->ordered.row, time.count()));
+    if (std::ssize(workers_) < 4 * placement_.threads) worker->replaced = true;
+  }
+  if (causes.empty()) return "no thread has got to it yet";
+  causes.resize(std::min<std::size_t>(causes.size(), 4));
+  return fmt::format("it has been {}", fmt::join(causes, ", and "));
+}
+
+void Scheduler::close() {
+  std::unique_lock lock(mutex_);
+  if (std::exchange(closed_, true)) return;
+  window_.clear();
+  ++cancellations_;
+  work_available_.notify_all();
+  front_finished_.notify_all();
+  front_finished_.wait_for(lock, kCloseGrace, [&] {
+    return std::all_of(workers_.begin(), workers_.end(),
+                       [](const auto& worker) { return worker->gone || worker->replaced; });
+  });
+  std::vector<std::thread> ending;
+  for (const auto& worker : workers_) {
+    if (worker->gone) {
+      ending.push_back(std::move(worker->thread));
+    } else {
+      worker->thread.detach();
+    }
+  }
+  lock.unlock();
+  for (std::thread& thread : ending) thread.join();
+}
+
+void Scheduler::work(Worker& worker) {
+  bind_this_thread(placement_);
+  const auto report = [&](const std::string& location, const char* stage) {
+    const std::lock_guard lock(mutex_);
+    worker.location = location;
+    worker.stage = stage;
+    worker.since = Clock::now();
+  };
+  std::unique_lock lock(mutex_);
+  while (!closed_ && !worker.replaced) {
+    const Task task = window_.take_task();
+    if (task.samples.empty()) {
+      window_.note_idle_thread();
+      work_available_.wait(lock);
+      continue;
+    }
+    worker.samples = task.samples;
+    const InterruptScope interrupt([this, seen = cancellations_.load()] {
+      if (cancellations_.load(std::memory_order_relaxed) != seen) throw Cancelled{};
+    });
+    lock.unlock();
+    try {
+      task.planning ? plan(task.samples[0], report) : decode(task.samples, report);
+    } catch (const Cancelled&) {  // NOLINT(bugprone-empty-catch): nobody wants these samples any more.
+    } catch (...) {
+      const std::lock_guard relock(mutex_);
+      for (const SharedSample& sample : task.samples) {
+        if (sample->batch == nullptr || sample->stage == PendingSample::Stage::kDone) continue;
+        sample->fatal = std::current_exception();
+        sample->failed = true;
+        if (window_.finished(*sample)) front_finished_.notify_all();
+      }
+    }
+    lock.lock();
+    worker.samples.clear();
+  }
+  worker.gone = true;
+  front_finished_.notify_all();
+}
+
+// True if the sample now has a substitute to try.
+bool Scheduler::record_failure(PendingSample& sample, const DataError& error) {
+  sample.errors.emplace_back(error.path(), error.reason(), sample.draw.row);
+  sample.failed = on_error_ != OnError::kReplace || sample.substitutes == kMaxSubstitutes;
+  if (!sample.failed)
+    sample.draw = maker_->substitute(sample.epoch, sample.ordered, sample.substitutes++, *sample.bucket);
+  return !sample.failed;
+}
+
+bool Scheduler::plan_or_replace(PendingSample& sample, const SampleMaker::Report& report) {
+  for (;;) {
+    poll_interrupt();
+    try {
+      sample.plan = maker_->plan(sample.epoch, sample.draw, *sample.bucket, report);
+      return true;
+    } catch (const DataError& error) {
+      if (!record_failure(sample, error)) return false;
+    }
+  }
+}
+
+void Scheduler::plan(const SharedSample& sample, const SampleMaker::Report& report) {
+  if (!plan_or_replace(*sample, report)) return finish(sample);
+  const std::lock_guard lock(mutex_);
+  if (sample->batch == nullptr) return;
+  window_.planned(sample);
+  work_available_.notify_one();
+}
+
+// False if the samples need another try: each alone, or the one with a substitute.
+bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const SampleMaker::Report& report) {
+  std::vector<ClipJob> jobs;
+  for (const SharedSample& sample : samples) {
+    const std::lock_guard lock(mutex_);
+    if (sample->batch == nullptr) throw Cancelled{};
+    window_.give_memory(*sample);
+    for (std::size_t i = 0; i < sample->memory.size(); ++i)
+      jobs.push_back({&sample->plan.clips[i], sample->memory[i].get()});
+  }
+  try {
+    maker_->decode(std::move(jobs), report);
+    return true;
+  } catch (const DataError& error) {
+    return samples.size() == 1 &&
+           !(record_failure(*samples[0], error) && plan_or_replace(*samples[0], report));
+  }
+}
+
+void Scheduler::decode(const std::vector<SharedSample>& samples, const SampleMaker::Report& report) {
+  const bool together = samples.size() > 1 && try_decode(samples, report);
+  for (const SharedSample& sample : samples) {
+    while (!together && !try_decode({sample}, report)) {
+    }
+    finish(sample);
+  }
+}
+
+void Scheduler::finish(const SharedSample& sample) {
+  std::unique_lock lock(mutex_);
+  if (sample->batch != nullptr && !in_order_ && !sample->failed) {
+    const auto places = window_.place(sample);
+    lock.unlock();
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      if (!places[i]) continue;
+      std::memcpy(places[i].get(), sample->memory[i].get(), sample->plan.clips[i].plan.size_bytes());
+      sample->memory[i] = places[i];
+    }
+    lock.lock();
+  }
+  if (sample->batch != nullptr && window_.finished(*sample)) front_finished_.notify_all();
+}
+
+}  // namespace stoker

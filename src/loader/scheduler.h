@@ -1,0 +1,80 @@
+// The threads that work through a Window.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "base/machine.h"
+#include "loader/window.h"
+
+namespace stoker {
+
+/// The threads share its ownership, so one that is stuck can be left behind with all that it touches.
+class Scheduler : public std::enable_shared_from_this<Scheduler> {
+ public:
+  using Deadline = std::optional<std::chrono::steady_clock::time_point>;
+
+  Scheduler(std::shared_ptr<const SampleMaker> maker, const LoaderOptions& options, Placement placement);
+
+  /// Runs `use` on the window, under the lock.
+  template <typename Use>
+  auto with_window(Use use) {
+    const std::lock_guard lock(mutex_);
+    return use(window_);
+  }
+  /// Sets the threads to work, and starts those that are missing.
+  void wake();
+  /// Empties the window, and interrupts the work on it. Returns the draws that had changed places there.
+  std::vector<MovedDraw> cancel();
+
+  enum class Wait { kReady, kWaited, kTimedOut, kClosed };
+  /// Waits for the front batch to be finished.
+  Wait wait_for_front(Deadline deadline);
+  /// What the front batch is waiting for. The threads that are stuck on it are replaced.
+  std::string give_up_on_stuck_threads();
+
+  void close();
+
+ private:
+  struct Worker {
+    std::thread thread;
+    // What it is doing, under the lock.
+    std::vector<SharedSample> samples;
+    std::string location;
+    const char* stage = "";
+    std::chrono::steady_clock::time_point since;
+    bool replaced = false;
+    bool gone = false;
+  };
+
+  void start_worker();
+  void work(Worker& worker);
+  void plan(const SharedSample& sample, const SampleMaker::Report& report);
+  void decode(const std::vector<SharedSample>& samples, const SampleMaker::Report& report);
+  bool try_decode(const std::vector<SharedSample>& samples, const SampleMaker::Report& report);
+  bool plan_or_replace(PendingSample& sample, const SampleMaker::Report& report);
+  bool record_failure(PendingSample& sample, const DataError& error);
+  void finish(const SharedSample& sample);
+
+  const std::shared_ptr<const SampleMaker> maker_;
+  const Placement placement_;
+  const OnError on_error_;
+  const bool in_order_;
+
+  std::mutex mutex_;
+  std::condition_variable work_available_;
+  std::condition_variable front_finished_;
+  Window window_;
+  std::vector<std::unique_ptr<Worker>> workers_;
+  std::atomic<std::uint64_t> cancellations_ = 0;
+  bool closed_ = false;
+};
+
+}  // namespace stoker

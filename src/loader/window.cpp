@@ -1,0 +1,203 @@
+#include "loader/window.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace stoker {
+namespace {
+
+using Stage = PendingSample::Stage;
+
+constexpr std::size_t kMaxAddedDepth = 32;
+// Without `in_order`, how many steps after its own a sample may be delivered.
+constexpr std::int64_t kMaxStepsLate = 32;
+// How many samples the mean and the peak of the costs remember.
+constexpr double kCostMemory = 512;
+
+bool cheaper(const SharedSample& a, const SharedSample& b) { return a->plan.cost < b->plan.cost; }
+
+bool share_packets(const PendingSample& a, const PendingSample& b) {
+  return std::any_of(a.plan.clips.begin(), a.plan.clips.end(), [&](const PlannedClip& own) {
+    return std::any_of(b.plan.clips.begin(), b.plan.clips.end(),
+                       [&](const auto& other) { return own.overlaps(other); });
+  });
+}
+
+}  // namespace
+
+Window::Window(int threads, std::uint64_t memory_bytes, bool in_order, std::size_t video_count)
+    : threads_(threads),
+      memory_bytes_(memory_bytes),
+      in_order_(in_order),
+      video_count_(video_count),
+      stack_pool_(BufferPool::create(2 * video_count)),
+      clip_pool_(BufferPool::create(in_order ? 0 : threads * video_count)) {}
+
+double Window::batch_time() const { return mean_cost_ * mean_batch_size_ / threads_; }
+
+std::size_t Window::depth() const {
+  // Enough to keep every thread busy while the front batch waits to be taken.
+  const auto busy = static_cast<std::size_t>(std::ceil(2 * threads_ / mean_batch_size_)) + 1;
+  // Expensive samples come in clusters, so cover the time of several.
+  const auto uneven = static_cast<std::size_t>(4 * std::max(peak_cost_ - mean_cost_, 0.0) / batch_time());
+  return busy + std::min(uneven, kMaxAddedDepth * busy) + added_depth_;
+}
+
+bool Window::wants_batch(std::size_t leaving) const {
+  if (batches_.size() <= leaving) return true;
+  const std::size_t staying = batches_.size() - leaving;
+  // One more than fits is planned, so that its size is known by the time there is room.
+  const bool room = batch_bytes_ == 0 || staying <= memory_bytes_ / batch_bytes_;
+  return room && staying < depth();
+}
+
+void Window::push(std::shared_ptr<PendingBatch> batch, const std::vector<MovedDraw>& moved) {
+  batch->step = next_step_++;
+  batch->stacks.resize(video_count_);
+  std::vector<Draw> draws = batch->ordered.draws;
+  for (const MovedDraw& move : moved) draws[move.slot] = move.draw;
+  for (const Draw& draw : draws) {
+    batch->samples.push_back(std::make_shared<PendingSample>(PendingSample{.batch = batch.get(),
+                                                                           .slot = batch->samples.size(),
+                                                                           .ordered = draw,
+                                                                           .ordered_step = batch->step,
+                                                                           .epoch = batch->epoch,
+                                                                           .bucket = batch->ordered.bucket,
+                                                                           .draw = draw}));
+  }
+  // Samples of columns alone need no work.
+  batch->unfinished = video_count_ == 0 ? 0 : draws.size();
+  batch->next_unplanned = draws.size() - batch->unfinished;
+  const auto size = static_cast<double>(draws.size());
+  mean_batch_size_ = mean_batch_size_ == 0 ? size : 0.9 * mean_batch_size_ + 0.1 * size;
+  batches_.push_back(std::move(batch));
+}
+
+std::shared_ptr<PendingBatch> Window::pop(bool waited) {
+  std::shared_ptr<PendingBatch> batch = std::move(batches_.front());
+  batches_.pop_front();
+  if (waited && std::exchange(idled_, false)) added_depth_ = std::min(added_depth_ + 1, kMaxAddedDepth);
+  return batch;
+}
+
+void Window::clear() {
+  for (const auto& batch : batches_) {
+    for (const SharedSample& sample : batch->samples) sample->batch = nullptr;
+  }
+  batches_.clear();
+}
+
+Task Window::take_task() {
+  PendingBatch* best = nullptr;
+  bool planning = false;
+  double earliest = 0;
+  const auto consider = [&](PendingBatch& batch, bool plan, double latest_start) {
+    if (best == nullptr || latest_start < earliest)
+      std::tie(best, planning, earliest) = std::tuple{&batch, plan, latest_start};
+  };
+  std::uint64_t bytes = 0;
+  double due = 0;
+  for (const auto& batch : batches_) {
+    // Until it is planned, a sample may be the most expensive of all.
+    if (batch->next_unplanned < batch->samples.size()) consider(*batch, true, due - peak_cost_);
+    bytes += batch->bytes > 0 || batch->unfinished == 0 ? batch->bytes : batch_bytes_;
+    const bool admitted = bytes <= memory_bytes_ || batch == batches_.front();
+    if (admitted && !batch->ready.empty()) consider(*batch, false, due - batch->ready.front()->plan.cost);
+    due += batch_time();
+  }
+  if (best == nullptr) return {};
+  if (!planning) return take_decode(*best);
+  const SharedSample& sample = best->samples[best->next_unplanned++];
+  sample->stage = Stage::kPlanning;
+  return {true, {sample}};
+}
+
+Task Window::take_decode(PendingBatch& batch) {
+  std::vector<SharedSample>& ready = batch.ready;
+  std::pop_heap(ready.begin(), ready.end(), cheaper);
+  Task task{false, {std::move(ready.back())}};
+  ready.pop_back();
+  for (std::size_t i = 0; i < task.samples.size(); ++i) {
+    const PendingSample& member = *task.samples[i];
+    std::erase_if(ready, [&](const SharedSample& other) {
+      const bool joins = share_packets(member, *other);
+      if (joins) task.samples.push_back(other);
+      return joins;
+    });
+  }
+  if (task.samples.size() > 1) std::make_heap(ready.begin(), ready.end(), cheaper);
+  for (const SharedSample& sample : task.samples) sample->stage = Stage::kDecoding;
+  return task;
+}
+
+void Window::planned(const SharedSample& sample) {
+  const double cost = std::max(sample->plan.cost, 1.0);
+  mean_cost_ += (cost - mean_cost_) / std::min(static_cast<double>(++costs_seen_), kCostMemory);
+  peak_cost_ = std::max(cost, peak_cost_ * (1 - 1 / (4 * kCostMemory)));
+  PendingBatch& batch = *sample->batch;
+  batch_bytes_ = batch.bytes = std::max(batch.bytes, sample->plan.bytes * batch.samples.size());
+  sample->stage = Stage::kPlanned;
+  batch.ready.push_back(sample);
+  std::push_heap(batch.ready.begin(), batch.ready.end(), cheaper);
+}
+
+std::shared_ptr<std::byte> Window::slot_memory(PendingSample& sample, std::size_t video) {
+  const ClipPlan& plan = sample.plan.clips[video].plan;
+  ClipStack& stack = sample.batch->stacks[video];
+  if (!stack.memory) {
+    stack = {plan.shape(), plan.size_bytes(),
+             stack_pool_->take(plan.size_bytes() * sample.batch->samples.size())};
+  }
+  if (stack.clip_shape != plan.shape()) return nullptr;
+  return {stack.memory, stack.memory.get() + sample.slot * stack.clip_bytes};
+}
+
+void Window::give_memory(PendingSample& sample) {
+  sample.memory.clear();
+  for (std::size_t video = 0; video < video_count_; ++video) {
+    std::shared_ptr<std::byte> memory = in_order_ ? slot_memory(sample, video) : nullptr;
+    sample.memory.push_back(memory ? memory : clip_pool_->take(sample.plan.clips[video].plan.size_bytes()));
+  }
+}
+
+std::vector<std::shared_ptr<std::byte>> Window::place(const SharedSample& sample) {
+  PendingBatch& own = *sample->batch;
+  const auto can_wait = [&](const SharedSample& other) {
+    return (other->stage == Stage::kPlanning || other->stage == Stage::kDecoding) &&
+           own.step - other->ordered_step <= kMaxStepsLate;
+  };
+  for (const auto& earlier : batches_) {
+    if (earlier->step == own.step) break;
+    if (earlier->ordered.bucket != own.ordered.bucket || earlier->epoch != own.epoch) continue;
+    const auto late = std::find_if(earlier->samples.begin(), earlier->samples.end(), can_wait);
+    if (late == earlier->samples.end()) continue;
+    const std::size_t own_slot = sample->slot;
+    std::swap((*late)->batch, sample->batch);
+    std::swap((*late)->slot, sample->slot);
+    std::swap(*late, own.samples[own_slot]);
+    break;
+  }
+  sample->stage = Stage::kCopying;
+  std::vector<std::shared_ptr<std::byte>> places;
+  for (std::size_t video = 0; video < video_count_; ++video) places.push_back(slot_memory(*sample, video));
+  return places;
+}
+
+bool Window::finished(PendingSample& sample) {
+  sample.stage = Stage::kDone;
+  return --sample.batch->unfinished == 0 && sample.batch == batches_.front().get();
+}
+
+std::vector<MovedDraw> Window::moved_draws() const {
+  std::vector<MovedDraw> moved;
+  for (const auto& batch : batches_) {
+    for (const SharedSample& sample : batch->samples) {
+      if (sample->ordered == batch->ordered.draws[sample->slot]) continue;
+      moved.push_back({batch->step - front().step, static_cast<std::int64_t>(sample->slot), sample->ordered});
+    }
+  }
+  return moved;
+}
+
+}  // namespace stoker

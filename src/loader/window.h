@@ -1,0 +1,80 @@
+// The batches ahead of the caller, and which of their samples to work on next. It starts no threads and takes
+// no locks: the scheduler does both.
+//
+// Note: scheduling. A sample is first planned, which tells its cost, and later decoded. If batches leave at
+// the pace that the threads can keep up, the k-th from the front is due k batch-times from now, so its sample
+// must start by k * batch time - cost. The most urgent goes first: an expensive sample starts several batches
+// early, and within a batch the longest goes first. The window is as deep as the spread of costs requires,
+// and deepens whenever the caller had to wait although threads had been idle. The memory budget bounds it.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <vector>
+
+#include "base/buffer.h"
+#include "loader/pending_batch.h"
+#include "loader/resume_state.h"
+
+namespace stoker {
+
+using SharedSample = std::shared_ptr<PendingSample>;
+
+/// One sample to plan, or some to decode together. No samples means that there is nothing to do.
+struct Task {
+  bool planning = false;
+  std::vector<SharedSample> samples;
+};
+
+class Window {
+ public:
+  Window(int threads, std::uint64_t memory_bytes, bool in_order, std::size_t video_count);
+
+  bool empty() const { return batches_.empty(); }
+  const PendingBatch& front() const { return *batches_.front(); }
+  /// Whether there is room for another once `leaving` batches have left.
+  bool wants_batch(std::size_t leaving) const;
+  /// `moved` are the draws that stand in for some of the step's own.
+  void push(std::shared_ptr<PendingBatch> batch, const std::vector<MovedDraw>& moved);
+  /// The front batch must be finished. `waited` says that it was not when the caller asked for it.
+  std::shared_ptr<PendingBatch> pop(bool waited);
+  /// Threads that are still at work find that their samples have no batch.
+  void clear();
+
+  Task take_task();
+  void note_idle_thread() { idled_ = true; }
+  void planned(const SharedSample& sample);
+  /// Gives a planned sample the memory to be decoded into.
+  void give_memory(PendingSample& sample);
+  /// Without `in_order`, settles a decoded sample's batch and returns where its clips must be copied to.
+  std::vector<std::shared_ptr<std::byte>> place(const SharedSample& sample);
+  /// True if that finished the front batch.
+  bool finished(PendingSample& sample);
+
+  std::vector<MovedDraw> moved_draws() const;
+
+ private:
+  std::size_t depth() const;
+  double batch_time() const;
+  std::shared_ptr<std::byte> slot_memory(PendingSample& sample, std::size_t video);
+  Task take_decode(PendingBatch& batch);
+
+  const int threads_;
+  const std::uint64_t memory_bytes_;
+  const bool in_order_;
+  const std::size_t video_count_;
+  std::shared_ptr<BufferPool> stack_pool_;
+  std::shared_ptr<BufferPool> clip_pool_;
+
+  std::deque<std::shared_ptr<PendingBatch>> batches_;
+  std::int64_t next_step_ = 0;
+  std::int64_t costs_seen_ = 0;
+  double mean_cost_ = 1;
+  double peak_cost_ = 1;
+  double mean_batch_size_ = 0;
+  std::size_t batch_bytes_ = 0;  // The latest estimate.
+  std::size_t added_depth_ = 0;
+  bool idled_ = false;
+};
+
+}  // namespace stoker
