@@ -1,5 +1,6 @@
 #include "stoker/video_reader.h"
 
+#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -11,6 +12,8 @@
 
 namespace stoker::python {
 namespace {
+
+using Content = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 template <typename Open>
 void construct(VideoReader* self, Open open) {
@@ -40,13 +43,13 @@ void bind_video_reader(nb::module_& module) {
            [](VideoReader* self, const nb::str& location) {
              construct(self, [path = from_python(location)] { return default_storage()->open(path); });
            })
-      .def(
-          "__init__",
-          [](VideoReader* self, const nb::bytes& content) {
-            const std::span bytes(static_cast<const std::byte*>(content.data()), content.size());
-            construct(self, [bytes] { return memory_source(bytes, nullptr); });
-          },
-          nb::keep_alive<1, 2>())
+      .def("__init__",
+           [](VideoReader* self, const Content& content) {
+             const auto owner = std::make_shared<Content>(content);
+             construct(self, [&] {
+               return memory_source(std::as_bytes(std::span(content.data(), content.size())), owner);
+             });
+           })
       .def("info", &VideoReader::info)
       .def("timestamps", &VideoReader::timestamps)
       .def("keyframes", &VideoReader::keyframes)

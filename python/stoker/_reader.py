@@ -49,13 +49,15 @@ class VideoInfo:
         return self.height, self.width
 
 
-def _path_or_content(source: Source) -> str | bytes:
+def _path_or_content(source: Source) -> str | memoryview:
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)
     content = source.read() if hasattr(source, "read") else source
     if not isinstance(content, bytes | bytearray | memoryview):
         raise TypeError(f"a video is given as a path, bytes or a binary file, not {type(source).__name__}")
-    return bytes(content)
+    view = memoryview(content)
+    # What cannot change under the reader is used where it is.
+    return view.cast("B") if view.readonly and view.contiguous and view.nbytes else memoryview(view.tobytes())
 
 
 def _frozen(values: NDArray[Any]) -> NDArray[Any]:
@@ -74,14 +76,16 @@ class VideoReader:
 
     def __init__(self, source: Source) -> None:
         self._source = _path_or_content(source)
-        self._native = _core.VideoReader(self._source)
+        self._native = _core.VideoReader(
+            self._source if isinstance(self._source, str) else np.frombuffer(self._source, np.uint8)
+        )
         if isinstance(self._source, str) and "://" not in self._source and not os.path.isabs(self._source):
             self._source = os.path.join(os.getcwd(), self._source)  # For a copy that is unpickled elsewhere.
         info = self._native.info()
         self._info = VideoInfo(**{field.name: getattr(info, field.name) for field in fields(VideoInfo)})
 
     def __reduce__(self) -> tuple[type["VideoReader"], tuple[str | bytes]]:
-        return type(self), (self._source,)
+        return type(self), (self._source if isinstance(self._source, str) else self._source.tobytes(),)
 
     def __repr__(self) -> str:
         name = repr(self._source) if isinstance(self._source, str) else f"{len(self._source)} bytes"

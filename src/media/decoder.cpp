@@ -97,14 +97,16 @@ Decoder::Decoder(CodecSetup setup, const std::string& name) : setup_(std::move(s
   if (setup_.codec_id == AV_CODEC_ID_HEVC) context.err_recognition |= AV_EF_EXPLODE;
 }
 
-void Decoder::restart(int reorder_depth) {
+void Decoder::restart(int reorder_depth, Show show) {
   const LogCapture log;
   if (std::exchange(used_, false)) avcodec_flush_buffers(context_.get());
   ready_.clear();
   complaint_.clear();
   generation_ = (generation_ + 1) % (1 << 20);
+  if (setup_.codec_id != AV_CODEC_ID_H264) return;
   // The others set this themselves. H.264 guesses, and drops pictures until it has guessed enough.
-  if (setup_.codec_id == AV_CODEC_ID_H264) context_->has_b_frames = reorder_depth;
+  context_->has_b_frames = reorder_depth;
+  context_->flags2 = show == Show::kAll ? AV_CODEC_FLAG2_SHOW_ALL : 0;
 }
 
 bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideData* const> side_data) {
@@ -112,24 +114,25 @@ bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideDat
   const LogCapture log;
   used_ = true;
   last_packet_ = packet;
-  int status = decode(bytes, key, side_data);
+  const int flags = key ? AV_PKT_FLAG_KEY : 0;
+  int status = decode(bytes, flags, side_data);
   if (status < 0 && setup_.codec_id == AV_CODEC_ID_HEVC) {
     // Asking for errors also makes FFmpeg reject a sound picture for a malformed message in front of it.
     const Bytes bare = inspector_.without_sei(bytes);
-    if (!bare.empty() && bare.size() < bytes.size()) status = decode(bare, key, {});
+    if (!bare.empty() && bare.size() < bytes.size()) status = decode(bare, flags, {});
   }
   if (status == AVERROR(ENOMEM) && log.first_error().empty()) throw std::bad_alloc();
   if (status < 0) complaint_ = log.first_error().empty() ? error_text(status) : log.first_error();
   return status >= 0;
 }
 
-int Decoder::decode(ByteView bytes, bool key, std::span<const SideData* const> side_data) {
+int Decoder::decode(ByteView bytes, int flags, std::span<const SideData* const> side_data) {
   av_packet_unref(packet_.get());
   // FFmpeg makes a padded copy of a packet that owns no buffer.
   packet_->data = const_cast<std::uint8_t*>(bytes.data());
   packet_->size = static_cast<int>(bytes.size());
   packet_->pts = generation_ << 32 | last_packet_;
-  packet_->flags = key ? AV_PKT_FLAG_KEY : 0;
+  packet_->flags = flags;
   for (const SideData* data : side_data) {
     const auto type = static_cast<AVPacketSideDataType>(data->type);
     std::copy(data->bytes.begin(), data->bytes.end(),
@@ -155,6 +158,7 @@ int Decoder::collect_pictures() {
       worst = status;
       continue;
     }
+    if ((context_->flags2 & AV_CODEC_FLAG2_SHOW_ALL) != 0) spare_frame_->flags &= ~AV_FRAME_FLAG_CORRUPT;
     const std::int64_t tag = spare_frame_->pts;
     if (tag != AV_NOPTS_VALUE && tag >> 32 != generation_) continue;
     const auto packet =
@@ -169,6 +173,15 @@ std::optional<DecodedPicture> Decoder::take() {
   DecodedPicture picture = std::move(ready_.front());
   ready_.pop_front();
   return picture;
+}
+
+bool honours_cuts(const CodecSetup& setup, ByteView key, const std::string& name) {
+  if (setup.codec_id == AV_CODEC_ID_H264 || setup.codec_id == AV_CODEC_ID_HEVC || key.empty()) return true;
+  const LogCapture quiet;
+  Decoder decoder(setup, name);
+  decoder.decode(key, AV_PKT_FLAG_KEY | AV_PKT_FLAG_DISCARD, {});
+  decoder.drain();
+  return !decoder.take();
 }
 
 std::unique_ptr<Decoder> borrow_decoder(const CodecSetup& setup, const std::string& name) {

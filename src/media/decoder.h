@@ -32,8 +32,10 @@ class Decoder {
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
+  /// H.264 withholds pictures until it is sure that they are whole, and is slow to be sure after a seek.
+  enum class Show { kAll, kWhenSure };
   /// Forgets every picture, ready for a key.
-  void restart(int reorder_depth);
+  void restart(int reorder_depth, Show show = Show::kAll);
   /// False if the decoder rejects the packet; `complaint` then has its words.
   bool send(ByteView bytes, int packet, bool key, std::span<const SideData* const> side_data = {});
   /// Releases the pictures that were held back for reordering. Only restart() may follow.
@@ -47,7 +49,9 @@ class Decoder {
   const std::string& complaint() const { return complaint_; }
 
  private:
-  int decode(ByteView bytes, bool key, std::span<const SideData* const> side_data);
+  friend bool honours_cuts(const CodecSetup& setup, ByteView key, const std::string& name);
+
+  int decode(ByteView bytes, int flags, std::span<const SideData* const> side_data);
   int collect_pictures();
 
   const CodecSetup setup_;
@@ -62,6 +66,10 @@ class Decoder {
   bool used_ = false;
   std::string complaint_;
 };
+
+/// Whether this codec's decoder leaves out the pictures that an edit list cuts, which depends on FFmpeg's
+/// version. `key` is a packet that decoding can start from.
+bool honours_cuts(const CodecSetup& setup, ByteView key, const std::string& name);
 
 /// A decoder for this setup: one that this thread has used before, if it can, since that has its buffers.
 std::unique_ptr<Decoder> borrow_decoder(const CodecSetup& setup, const std::string& name);

@@ -26,7 +26,7 @@ class FullDecode {
         sightings_(index_.packets.size()) {}
 
   std::vector<ShownPicture> run() {
-    decoder_.restart(index_.reorder_depth);
+    decoder_.restart(index_.reorder_depth, Decoder::Show::kWhenSure);
     for (int packet = 0; packet < index_.packet_count(); ++packet) {
       poll_interrupt();
       send(packet);
@@ -45,6 +45,7 @@ class FullDecode {
  private:
   struct Sighting {
     bool clean_start = false;
+    bool overwritten = false;
     bool shown = false;
     bool key = false;
     bool predicted = false;
@@ -56,8 +57,8 @@ class FullDecode {
     const PacketFacts facts = decoder_.inspector().inspect(bytes);
     sightings_[number].clean_start = facts.clean_start;
     packet.set(Packet::kDisposable, facts.disposable);
-    if (facts.broken || decoder_.inspector().has_hole(bytes, zeros_follow))
-      return packet.set(Packet::kDamaged);
+    sightings_[number].overwritten = facts.broken || decoder_.inspector().has_hole(bytes, zeros_follow);
+    if (sightings_[number].overwritten) return packet.set(Packet::kDamaged);
     // A few bytes stand in for a frame that was dropped, or packed in with the one before it.
     if (index_.codec.codec_id == AV_CODEC_ID_MPEG4 && packet.size <= 19) scan_.packets[number].hidden = true;
     if (!decoder_.send(bytes, number, packet.is(Packet::kKey), side_data_for(index_, number, number)) &&
@@ -92,7 +93,8 @@ class FullDecode {
     for (int i = 0; i < index_.packet_count(); ++i) {
       Packet& packet = index_.packets[i];
       const Sighting& seen = sightings_[i];
-      const bool listed = packet.is(Packet::kKey);
+      // A first packet that is overwritten no longer shows that it was a key.
+      const bool listed = packet.is(Packet::kKey) || (i == 0 && seen.overwritten);
       const bool known_codec = decoder_.inspector().knows_codec();
       const bool key = seen.clean_start || (seen.key && (listed || known_codec)) ||
                        (listed && (packet.is(Packet::kDamaged) || (seen.shown && !seen.predicted)));

@@ -17,6 +17,8 @@ class LossAccountant {
       : scan_(scan), index_(scan.index), pictures_(pictures) {}
 
   void run() {
+    // A file that is cut between two of its container's units shows it only in its last picture.
+    if (!scan_.has_packet_table && index_.packets.back().is(Packet::kDamaged)) scan_.truncated = true;
     confirm_corruption();
     choose_times();
     step_ = typical_step(frames(), scan_.clock);

@@ -208,6 +208,14 @@ class RegularityCheck {
   bool b_pictures_ = false;
 };
 
+void keep_honoured_cuts(const std::shared_ptr<ByteSource>& source, PacketScan& scan) {
+  const auto is_cut = [](const ScannedPacket& packet) { return packet.cut; };
+  if (scan.index.packets.empty() || std::none_of(scan.packets.begin(), scan.packets.end(), is_cut)) return;
+  const auto reader = make_packet_reader(source, scan.index);
+  if (honours_cuts(scan.index.codec, reader->read(0, 0).bytes, source->name())) return;
+  for (ScannedPacket& packet : scan.packets) packet.cut = false;
+}
+
 bool times_are_in_order(const PacketScan& scan) {
   return std::is_sorted(scan.packets.begin(), scan.packets.end(),
                         [](const ScannedPacket& a, const ScannedPacket& b) { return a.pts < b.pts; });
@@ -249,6 +257,7 @@ std::optional<PacketScan> scan_mp4_header(const std::shared_ptr<ByteSource>& sou
   }
   if (!scan.regular || !check.regular() || check.has_new_parameters()) return std::nullopt;
   if (check.has_b_pictures() && times_are_in_order(scan)) return std::nullopt;
+  keep_honoured_cuts(source, scan);
   return scan;
 }
 
@@ -298,6 +307,7 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
     for (int i = 0; i < index.packet_count(); ++i) index.packets[i].offset = (*offsets)[i];
     index.marks = {};
   }
+  keep_honoured_cuts(source, scan);
   // Without B-pictures, the order of decoding is the order shown. AVI stores only that.
   if (index.reorder_depth == 0 && !check.has_b_pictures()) {
     for (ScannedPacket& packet : scan.packets) packet.pts = packet.pts == kNoTime ? packet.dts : packet.pts;

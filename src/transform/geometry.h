@@ -21,7 +21,8 @@ struct Box {
 /// A sequence of crops, resizes and flips of an upright picture.
 class Geometry {
  public:
-  explicit Geometry(Size source = {});
+  Geometry() = default;
+  explicit Geometry(Size source);
 
   void crop(int top, int left, Size size);
   void resize(Size size, Resampling resampling);
