@@ -20,7 +20,8 @@ def versions() -> dict[str, str]:
 
 def cpu_time(video: sk.Video, paths: Sequence[str], count: int, seed: int) -> tuple[float, list[list[int]]]:
     """CPU seconds a sample, of all threads, and the frames, for `count` rows after the warm-up."""
-    with _loader(video, paths, threads=1, seed=seed) as loader:
+    # With memory to spare it would start costly samples early, and do timed work before the clock starts.
+    with _loader(video, paths, threads=1, memory=0, seed=seed) as loader:
         batches = iter(loader)
         skip(batches, WARM_UP_SAMPLES)
         start = time.process_time()
@@ -28,13 +29,14 @@ def cpu_time(video: sk.Video, paths: Sequence[str], count: int, seed: int) -> tu
         return (time.process_time() - start) / count, frames
 
 
-def samples_per_second(video: sk.Video, paths: Sequence[str], count: int, threads: int) -> float:
-    with _loader(video, paths, threads=threads) as loader:
+def stream_seconds(video: sk.Video, paths: Sequence[str], batch_size: int, threads: int, seed: int) -> float:
+    """The time from an epoch's first batch to its last."""
+    with _loader(video, paths, batch_size=batch_size, threads=threads, seed=seed) as loader:
         batches = iter(loader)
-        skip(batches, WARM_UP_SAMPLES + 1)
+        skip(batches, 1)
         start = time.perf_counter()
-        skip(batches, count)
-        return count / (time.perf_counter() - start)
+        skip(batches, len(loader) - 1)
+        return time.perf_counter() - start
 
 
 def epoch_seconds(video: sk.Video, paths: Sequence[str], plan: StreamPlan) -> float:

@@ -49,12 +49,12 @@ def first_epochs(workload: Workload, files: Files, effort: Effort) -> dict[str, 
 def two_thread_speedup(workload: Workload, files: Files, effort: Effort) -> float | None:
     if CORES < 2:
         return None
-    count = 2 * effort.scale(2 * workload.round_samples)
-    paths = files.rows(stoker_runs.WARM_UP_SAMPLES + count + 3)
+    batch_size = effort.scale(workload.batch_size)
+    paths = files.rows(batch_size * (1 + effort.scale(2 * workload.batches_per_core)))
     draw(workload, files, len(paths), seed=0)
     with Process() as process:
 
-        def rate(threads: int) -> float:
-            return process.call(stoker_runs.samples_per_second, workload.video, paths, count, threads)
+        def seconds(threads: int, seed: int) -> float:
+            return process.call(stoker_runs.stream_seconds, workload.video, paths, batch_size, threads, seed)
 
-        return statistics.median(rate(2) / rate(1) for _ in range(effort.scaling_rounds))
+        return statistics.median(seconds(1, seed) / seconds(2, seed) for seed in range(effort.scaling_rounds))
