@@ -1,9 +1,10 @@
 """The race for CPU time per sample."""
 
 import contextlib
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from racing.entrant import Entrant
 from racing.floor import run_floor
 from racing.process import ContenderError, Process
 from racing.workloads import Files, Workload
+
+_ROUNDS_FOR_ALL = 2
+_FAR_BEHIND = 1.4
 
 
 class CpuRace:
@@ -64,12 +68,12 @@ class CpuRace:
                 entrants.pop(name, None)
 
         part = max(1, count // 3)
-        trial = draw(workload, files, part * self._effort.tuning_parts, seed=self._effort.rounds)
-        parts = [trial[:1], *(trial[i : i + part] for i in range(0, len(trial), part))]
+        warm_up, *trial = draw(workload, files, 1 + part * self._effort.tuning_parts, self._effort.rounds)
+        parts = [trial[i : i + part] for i in range(0, len(trial), part)]
         for name, entrant in list(entrants.items()):
             self._progress(f"{workload.name}: trying the settings of {name}")
             with retiring(name):
-                entrant.tune(parts, limit=self._effort.settings)
+                entrant.tune(warm_up, parts)
 
         for seed in range(self._effort.rounds):
             self._progress(f"{workload.name}: round {seed + 1} of {self._effort.rounds}")
@@ -86,7 +90,7 @@ class CpuRace:
             if self._has_floor and "floor" not in errors:
                 with retiring("floor"):
                     seconds["floor"].append(run_floor(self._floor, requests)[0] / count)
-            for name in sorted(entrants, reverse=seed % 2 == 1):
+            for name in sorted(_in_contention(entrants, seconds), reverse=seed % 2 == 1):
                 with retiring(name):
                     seconds[name].append(entrants[name].cpu_time(draws))
 
@@ -98,6 +102,7 @@ class CpuRace:
                 "rejected_settings": entrant.rejected,
             }
         ranked = [name for name in entrants if name not in peers.UNRANKED]
+        ranked = [name for name in ranked if len(seconds[name]) == self._effort.rounds] or ranked
         return {
             "samples_per_round": count,
             "best_peer": min(ranked, key=lambda name: results[name]["ratio"], default=None),
@@ -105,8 +110,22 @@ class CpuRace:
         }
 
 
+def _in_contention(names: Collection[str], seconds: Mapping[str, Sequence[float]]) -> list[str]:
+    """Leaves out the peers that were far behind the best in each of the first rounds."""
+    if len(seconds["stoker"]) <= _ROUNDS_FOR_ALL:
+        return list(names)
+    ranked = [seconds[name] for name in names if name not in peers.UNRANKED]
+    best = [min((times[i] for times in ranked), default=math.inf) for i in range(_ROUNDS_FOR_ALL)]
+    return [
+        name
+        for name in names
+        if len(seconds[name]) == len(seconds["stoker"]) - 1
+        and any(seconds[name][i] <= _FAR_BEHIND * best[i] for i in range(_ROUNDS_FOR_ALL))
+    ]
+
+
 def _summary(seconds: Sequence[float], stoker_seconds: Sequence[float]) -> dict[str, Any]:
-    ratios = [theirs / ours for theirs, ours in zip(seconds, stoker_seconds, strict=True)]
+    ratios = [theirs / ours for theirs, ours in zip(seconds, stoker_seconds, strict=False)]
     return {
         "ms_per_sample": 1000 * statistics.median(seconds),
         "ratio": statistics.median(ratios),

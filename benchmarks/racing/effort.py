@@ -7,8 +7,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Effort:
     rounds: int
-    tuning_parts: int
-    settings: int | None  # How many of each peer's settings are tried; None is all.
+    tuning_parts: int  # With none, each peer runs at its likeliest setting.
     scaling_rounds: int
     share: float  # Of each workload's samples.
 
@@ -16,5 +15,5 @@ class Effort:
         return math.ceil(count * self.share)
 
 
-FULL = Effort(rounds=5, tuning_parts=3, settings=None, scaling_rounds=3, share=1)
-QUICK = Effort(rounds=1, tuning_parts=1, settings=2, scaling_rounds=1, share=0.3)
+FULL = Effort(rounds=5, tuning_parts=3, scaling_rounds=3, share=1)
+QUICK = Effort(rounds=1, tuning_parts=0, scaling_rounds=1, share=0.25)

@@ -1,6 +1,6 @@
 """One peer on one workload: finding its best setting, then running it."""
 
-import json
+import math
 from collections.abc import Sequence
 
 from racing import peer_runs
@@ -22,7 +22,7 @@ class Entrant:
 
     def __init__(self, name: str, process: Process) -> None:
         self.name = name
-        self.agreement_db = float("inf")
+        self.agreement_db = math.inf
         self.rejected: dict[str, str] = {}  # Why, by setting.
         self._process = process
         self._settings: list[Setting] = []  # Fastest first.
@@ -31,19 +31,18 @@ class Entrant:
     def setting(self) -> Setting:
         return self._settings[0]
 
-    def tune(self, parts: Sequence[Sequence[Draw]], *, limit: int | None = None) -> None:
-        """Tries the settings in turn on each part. The first part only warms them up."""
-        self._settings = self._process.call(peer_runs.settings, self.name, parts[0][0].request)[:limit]
-        seconds = {json.dumps(setting): 0.0 for setting in self._settings}
-        for number, part in enumerate(parts):
-            best = seconds[json.dumps(self.setting)]
+    def tune(self, warm_up: Draw, parts: Sequence[Sequence[Draw]]) -> None:
+        """Tries the settings in turn on each part. Without parts, the peer's likeliest setting stands."""
+        self._settings = self._process.call(peer_runs.settings, self.name, warm_up.request)
+        for setting in self._settings[: None if parts else 1]:
+            self._try(setting, [warm_up])
+        seconds = {describe(setting): 0.0 for setting in self._settings}
+        for part in parts:
+            limit = _HOPELESS * seconds[describe(self.setting)]
             for setting in list(self._settings):
-                key = json.dumps(setting)
-                if seconds[key] > _HOPELESS * best:
-                    seconds[key] = float("inf")
-                elif (result := self._try(setting, part)) and number:
-                    seconds[key] += result[0]
-            self._settings.sort(key=lambda setting: seconds[json.dumps(setting)])
+                result = self._try(setting, part) if seconds[describe(setting)] <= limit else None
+                seconds[describe(setting)] += result[0] if result else math.inf
+            self._settings.sort(key=lambda setting: seconds[describe(setting)])
 
     def cpu_time(self, draws: Sequence[Draw]) -> float:
         """CPU seconds a sample. If a clip is wrong, the next fastest setting takes over."""

@@ -5,6 +5,7 @@ import statistics
 import tempfile
 from typing import Any
 
+import stoker as sk
 from racing import peer_runs, stoker_runs
 from racing.draws import draw
 from racing.effort import Effort
@@ -51,7 +52,8 @@ def two_thread_speedup(workload: Workload, files: Files, effort: Effort) -> floa
         return None
     batch_size = effort.scale(workload.batch_size)
     paths = files.rows(batch_size * (1 + effort.scale(2 * workload.batches_per_core)))
-    draw(workload, files, len(paths), seed=0)
+    for path in set(paths):
+        sk.VideoReader(path)  # Leaves its index in the cache.
     with Process() as process:
 
         def seconds(threads: int, seed: int) -> float:

@@ -25,10 +25,9 @@ class PyAv(Reader):
         if not request.size:
             return [{"format": "rgb24"}]
         return [
-            {"resize": "filter", "format": "rgb24", "probe": "short"},
             {"resize": "filter", "format": "gbrp", "probe": "short"},
-            {"resize": "filter", "format": "rgb24"},
-            {"resize": "torch", "format": "rgb24", "probe": "short"},
+            {"resize": "filter", "format": "rgb24", "probe": "short"},
+            {"resize": "torch", "format": "rgb24"},
         ]
 
     def read(self, request: Request, out: np.ndarray | None) -> np.ndarray:

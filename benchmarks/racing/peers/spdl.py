@@ -26,10 +26,10 @@ class Spdl(Reader):
         if not request.size:
             return [{"windows": "one"}, {"windows": "per GOP"}]
         return [
-            {"windows": "per GOP", "resize": "filter", "probe": "short"},
-            {"windows": "per GOP", "resize": "filter"},
-            {"windows": "one", "resize": "filter", "probe": "short"},
-            {"windows": "per GOP", "resize": "torch", "probe": "short"},
+            {"windows": "per GOP", "resize": "filter", "format": "gbrp", "probe": "short"},
+            {"windows": "one", "resize": "filter", "format": "gbrp", "probe": "short"},
+            {"windows": "per GOP", "resize": "filter", "format": "rgb24", "probe": "short"},
+            {"windows": "per GOP", "resize": "torch", "format": "rgb24"},
         ]
 
     def read(self, request: Request, out: np.ndarray | None) -> np.ndarray:
@@ -51,7 +51,11 @@ class Spdl(Reader):
         packets = demuxer.demux_video((times[0], times[-1] + Fraction(1, 1000)))
         wanted = "+".join(f"lt(abs(t-{float(seconds):.6f}),1e-4)" for seconds in times)
         in_filter = self.setting.get("resize") == "filter"
-        chain = filter_chain(request, "rgb24") if in_filter else [("format", "rgb24")]
+        chain = filter_chain(request, self.setting["format"]) if in_filter else [("format", "rgb24")]
+        if planar := self.setting.get("format") == "gbrp":
+            # SPDL cannot export planar RGB, so the planes pass as YUV.
+            chain.append(("mergeplanes", "map0p=2:map1p=0:map2p=1:format=yuv444p"))
         graph = ",".join(f"{name}={options}" for name, options in [("select", f"'{wanted}'"), *chain])
         frames = spdl.io.decode_packets(packets, filter_desc=graph, num_frames=len(times))
-        return spdl.io.to_numpy(spdl.io.convert_frames(frames)).transpose(0, 3, 1, 2)
+        clip = spdl.io.to_numpy(spdl.io.convert_frames(frames))
+        return clip if planar else clip.transpose(0, 3, 1, 2)
