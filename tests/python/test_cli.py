@@ -11,9 +11,8 @@ import sys
 
 import numpy as np
 import pytest
-from PIL import Image
-
 import stoker as sk
+from PIL import Image
 
 HEIGHT, WIDTH, FRAMES, GAP = 96, 128, 80, 4
 COMMAND = [sys.executable, "-m", "stoker"]
