@@ -48,14 +48,16 @@ class TableBuilder {
   }
   static bool binary(const Json::binary_t&) { return false; }
 
-  bool string(const std::string& text) {
+  bool string(std::string_view text) {
+    if (text.empty()) text = rows_.take_lifted();
     if (depth_ == 0) select("path");
     if (table_.rows() == 0 && depth_ <= 1 && names_media(text)) first_row_names_media_ = true;
     depth_ > 1 ? add(Json(text).dump()) : add(text);
     return depth_ > 0 || end_row();
   }
 
-  bool key(const std::string& name) {
+  bool key(std::string_view name) {
+    if (name.empty()) name = rows_.take_lifted();
     if (depth_ == 1) {
       select(name);
     } else {
@@ -93,7 +95,7 @@ class TableBuilder {
     constexpr std::size_t kBatchBytes = 64 << 10;
     batch_.clear();
     batch_rows_.clear();
-    while (batch_.size() < kBatchBytes && rows_.next()) {
+    while (batch_.size() + rows_.lifted_bytes() < kBatchBytes && rows_.next()) {
       batch_ += batch_.empty() ? '[' : ',';
       batch_rows_.push_back({batch_.size(), rows_.line()});
       batch_ += rows_.text();
@@ -121,11 +123,11 @@ class TableBuilder {
 
   [[noreturn]] void fail(std::string_view cause) const { fail_at_line(file_, row().line, cause); }
 
-  void select(const std::string& name) {
+  void select(std::string_view name) {
     // Rows mostly repeat their keys in one order.
     column_ = column_ + 1 < table_.names.size() ? column_ + 1 : 0;
     if (table_.names.empty() || table_.names[column_] != name) {
-      const auto [entry, is_new] = columns_.try_emplace(name, table_.names.size());
+      const auto [entry, is_new] = columns_.try_emplace(std::string(name), table_.names.size());
       column_ = entry->second;
       if (is_new) add_column(name);
     }
@@ -133,10 +135,10 @@ class TableBuilder {
       fail(fmt::format("the key {} comes twice", excerpt(name)));
   }
 
-  void add_column(const std::string& name) {
+  void add_column(std::string_view name) {
     if (table_.names.size() == kMaxColumns)
       fail(fmt::format("brings the keys past the limit of {}", kMaxColumns));
-    table_.names.push_back(name);
+    table_.names.emplace_back(name);
     TextCells& cells = table_.columns.emplace_back();
     while (cells.size() < table_.rows()) add_gap(cells);
   }

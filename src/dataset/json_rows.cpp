@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "dataset/manifest_limits.h"
 #include "dataset/text.h"
 
@@ -10,11 +12,19 @@ namespace {
 
 bool is_letter(char c) { return to_lower(c) >= 'a' && to_lower(c) <= 'z'; }
 
+bool is_plain(std::string_view text) {
+  unsigned char special = 0;
+  for (const unsigned char c : text) special |= static_cast<unsigned char>((c < ' ') | (c == '\\'));
+  return special == 0;
+}
+
 }  // namespace
 
 bool JsonRows::next() {
   if (!seek_row()) return false;
   row_.clear();
+  lifted_.erase(0, std::exchange(lifted_taken_, 0));
+  lifted_from_row_ = 0;
   row_line_ = line_;
   int depth = 0;
   do {
@@ -43,6 +53,13 @@ bool JsonRows::next() {
   } while (depth > 0);
   check_size();
   return true;
+}
+
+std::string_view JsonRows::take_lifted() {
+  const std::string_view rest = std::string_view(lifted_).substr(lifted_taken_);
+  const std::string_view text = rest.substr(0, rest.find('"'));
+  lifted_taken_ += text.size() + 1;
+  return text;
 }
 
 bool JsonRows::read_piece() {
@@ -91,6 +108,7 @@ void JsonRows::skip_comment() {
 
 void JsonRows::take_string() {
   row_ += piece_[at_++];
+  const std::size_t start = row_.size();
   for (bool closed = false; !closed;) {
     if (!fill()) fail_unfinished();
     const std::string_view rest = std::string_view(piece_).substr(at_);
@@ -103,6 +121,12 @@ void JsonRows::take_string() {
     // An odd number of backslashes escapes the quote.
     const std::size_t last = row_.size() - 1;
     closed = part.back() == '"' && (last - row_.find_last_not_of('\\', last - 1)) % 2 == 1;
+  }
+  if (const std::string_view rest = std::string_view(row_).substr(start); is_plain(rest)) {
+    lifted_ += rest;
+    lifted_from_row_ += rest.size() - 1;
+    row_.resize(start + 1);
+    row_.back() = '"';
   }
 }
 
@@ -120,7 +144,7 @@ void JsonRows::take_word() {
 }
 
 void JsonRows::check_size() const {
-  if (row_.size() > kMaxRowBytes) {
+  if (row_.size() + lifted_from_row_ > kMaxRowBytes) {
     fail_at_line(source_.name(), row_line_,
                  fmt::format("the JSON value that starts here is longer than the limit of {} MiB",
                              kMaxRowBytes >> 20));

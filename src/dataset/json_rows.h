@@ -19,6 +19,11 @@ class JsonRows {
   bool next();
 
   std::string_view text() const { return row_; }
+  /// A parser spends most of its time copying strings byte by byte. So those without escapes stand in text()
+  /// as "", and this returns them in order. Each is valid until the next row.
+  std::string_view take_lifted();
+  /// Of the strings not yet taken.
+  std::size_t lifted_bytes() const { return lifted_.size() - lifted_taken_; }
   /// On which the row starts.
   std::int64_t line() const { return row_line_; }
   bool in_array() const { return seen_array_; }
@@ -42,6 +47,9 @@ class JsonRows {
   std::int64_t line_ = 1;
   std::string row_;
   std::int64_t row_line_ = 0;
+  std::string lifted_;  // Each with its closing quote.
+  std::size_t lifted_taken_ = 0;
+  std::size_t lifted_from_row_ = 0;  // Bytes.
   bool seen_array_ = false;
   bool array_open_ = false;
 };

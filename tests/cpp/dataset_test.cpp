@@ -69,6 +69,17 @@ TEST(Dataset, KnowsTheRowsOfEachSourceAfterTake) {
       ThrowsMessage<std::invalid_argument>(HasSubstr("every source a root")));
 }
 
+TEST(Dataset, ProbeKeepsEachFindingWithItsRow) {
+  const TempFolder folder;
+  std::vector<std::string> paths;
+  paths.reserve(200);
+  for (int row = 0; row < 200; ++row) paths.push_back(fmt::format("{}.mp4", row));
+  folder.write(paths[77], "");
+  const Column errors = of_paths(paths, folder.path()).probe("path", 4).column("error");
+  for (int row = 0; row < 200; ++row)
+    EXPECT_THAT(errors.text_at(row), HasSubstr(row == 77 ? "empty" : "no such file"));
+}
+
 // Saved resume states hold fingerprints, so this builds the bytes as the manual gives them.
 TEST(Dataset, FingerprintIsTheDocumentedHashOnEveryThread) {
   std::string bytes;

@@ -4,7 +4,6 @@ import os
 import unicodedata
 
 import pytest
-
 import stoker as sk
 
 

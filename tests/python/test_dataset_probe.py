@@ -4,7 +4,6 @@ import math
 import subprocess
 
 import pytest
-
 import stoker as sk
 
 

@@ -9,7 +9,6 @@ import random
 import tarfile
 
 import pytest
-
 import stoker as sk
 
 TABLE = {
@@ -323,6 +322,19 @@ def test_other_names_keep_their_case_and_answer_to_any(read):
     assert [data[name][0] for name in ("Path", "videoid", "durée")] == ["a.mp4", "x", 2]
     assert data.fingerprint == read("durée,videoid,path\n2,x,a.mp4\n").fingerprint
     assert_table(read("path,T,t\na.mp4,1,2\n"), {"path": ["a.mp4"], "T": [1], "t": [2]})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_what_the_json_module_writes_comes_back(read, seed):
+    rng = random.Random(seed)
+
+    def words():
+        return "".join(rng.choices('ab "\\/{]\n\té😀', k=rng.randrange(4)))
+
+    rows = [{"a": words(), "deep": [{words(): words()}, rng.random()], "é": words()} for _ in range(20_000)]
+    table = table_of(read(json.dumps(rows, ensure_ascii=seed % 2 == 0, indent=seed // 2 or None)))
+    table["deep"] = list(map(json.loads, table["deep"]))
+    assert table == {name: [row[name] for row in rows] for name in rows[0]}
 
 
 @pytest.mark.parametrize("seed", range(8))
