@@ -53,3 +53,12 @@ class Batch(dict[str, Any]):
     """A dict of each field's values, with `info`. Its arrays are the caller's to keep and to change."""
 
     info: BatchInfo
+
+    def to(self, *arguments: Any, **options: Any) -> "Batch":
+        """A batch whose tensors have gone through torch's `Tensor.to`, with the same `info`.
+
+        Lightning moves a batch with this. Without it, it would rebuild the dict and lose `info`.
+        """
+        moved = Batch({k: v.to(*arguments, **options) if hasattr(v, "to") else v for k, v in self.items()})
+        moved.__dict__.update(self.__dict__)
+        return moved
