@@ -27,10 +27,12 @@ std::optional<int> to_int(std::string_view text) {
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
+// The number that it starts with, since Slurm writes "8(x2)" for two nodes of eight tasks.
 std::optional<int> first_variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    const char* text = std::getenv(name);
-    if (const auto value = text != nullptr ? to_int(text) : std::nullopt) return value;
+    const char* value = std::getenv(name);
+    const std::string_view text = value != nullptr ? value : "";
+    if (const auto number = to_int(text.substr(0, text.find_first_not_of("0123456789")))) return number;
   }
   return std::nullopt;
 }
@@ -71,17 +73,19 @@ std::vector<hwloc_obj_t> find_gpus(hwloc_topology_t topology) {
   return gpus;
 }
 
-std::optional<int> own_gpu(const RankLimits& limits) {
-  if (!limits.visible_gpus) return limits.local_rank;
-  std::vector<std::string> visible;
+// The GPUs that CUDA shows, in its order. Null for one that is not named by its number.
+std::vector<hwloc_obj_t> visible_gpus(const std::vector<hwloc_obj_t>& gpus, const RankLimits& limits) {
+  if (!limits.visible_gpus) return gpus;
+  std::vector<hwloc_obj_t> visible;
   std::istringstream list(*limits.visible_gpus);
-  for (std::string name; std::getline(list, name, ',');) visible.push_back(name);
-  // A launcher that shows each rank one GPU has already chosen it.
-  const std::size_t place = visible.size() == 1 ? 0 : limits.local_rank;
-  return place < visible.size() ? to_int(visible[place]) : std::nullopt;
+  for (std::string name; std::getline(list, name, ',');) {
+    const int number = to_int(name).value_or(-1);
+    visible.push_back(number >= 0 && number < std::ssize(gpus) ? gpus[number] : nullptr);
+  }
+  return visible;
 }
 
-std::vector<int> cpus_near_gpu_here(const RankLimits& limits) {
+std::vector<int> cpus_near_gpu_here(const RankLimits& limits, int threads) {
   std::error_code unknown;
   // Looking at the PCI devices takes a while, and on one node there is nothing to choose.
   if (!std::filesystem::exists("/sys/devices/system/node/node1", unknown) &&
@@ -93,22 +97,28 @@ std::vector<int> cpus_near_gpu_here(const RankLimits& limits) {
   const std::unique_ptr<hwloc_topology, void (*)(hwloc_topology_t)> owner(topology, hwloc_topology_destroy);
   hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
   hwloc_topology_set_type_filter(topology, HWLOC_OBJ_PCI_DEVICE, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);
-  return hwloc_topology_load(topology) == 0 ? cpus_near_gpu(topology, limits) : std::vector<int>{};
+  return hwloc_topology_load(topology) == 0 ? cpus_near_gpu(topology, limits, threads) : std::vector<int>{};
 }
 
 }  // namespace
 
 RankLimits read_rank_limits() {
+  const auto local_ranks =
+      first_variable({"LOCAL_WORLD_SIZE", "LOCAL_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"});
+  const auto slurm_tasks = local_ranks ? std::nullopt : first_variable({"SLURM_STEP_TASKS_PER_NODE"});
   RankLimits limits{
-      .local_rank = std::max(
-          first_variable({"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"}).value_or(0), 0),
-      .local_ranks =
-          std::max(first_variable({"LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"})
-                       .value_or(1),
-                   1),
+      .local_rank = first_variable({"LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}),
+      .local_ranks = std::clamp(local_ranks.value_or(slurm_tasks.value_or(1)), 1, kMaxCpus),
       .own_cpus = cpus_of(0),
       .launcher_cpus = static_cast<int>(cpus_of(::getppid()).size()),
       .cpu_quota = read_cpu_quota("")};
+  // A lone task is 0 even when it is a launcher of its own, and so says nothing of its children's GPUs.
+  if (slurm_tasks && limits.local_ranks > 1) {
+    if (!limits.local_rank) limits.local_rank = first_variable({"SLURM_LOCALID"});
+    // The parent is often a shell script, bound to this task's CPUs alone.
+    const int each = std::min(first_variable({"SLURM_CPUS_PER_TASK"}).value_or(0), kMaxCpus);
+    limits.launcher_cpus = std::max(limits.launcher_cpus, each * limits.local_ranks);
+  }
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) limits.visible_gpus = visible;
   return limits;
 }
@@ -137,23 +147,32 @@ int share_of_cores(const RankLimits& limits) {
   return std::max(1, static_cast<int>(std::min(own, share)));
 }
 
-std::vector<int> cpus_near_gpu(hwloc_topology* topology, const RankLimits& limits) {
+std::vector<int> cpus_near_gpu(hwloc_topology* topology, const RankLimits& limits, int threads) {
   const std::vector<hwloc_obj_t> gpus = find_gpus(topology);
-  const std::optional<int> gpu = own_gpu(limits);
-  if (!gpu || *gpu < 0 || *gpu >= std::ssize(gpus)) return {};
-  const hwloc_const_cpuset_t nearby = hwloc_get_non_io_ancestor_obj(topology, gpus[*gpu])->cpuset;
+  std::vector<hwloc_obj_t> in_use = visible_gpus(gpus, limits);
+  // A launcher that shows each rank one GPU has already chosen it, and the other ranks may have any.
+  const bool chosen = in_use.size() == 1;
+  const int place = chosen ? 0 : limits.local_rank.value_or(-1);
+  if (place < 0 || place >= std::ssize(in_use) || in_use[place] == nullptr) return {};
+  const auto cpus_at = [&](hwloc_obj_t gpu) { return hwloc_get_non_io_ancestor_obj(topology, gpu)->cpuset; };
+  const hwloc_const_cpuset_t nearby = cpus_at(in_use[place]);
   std::vector<int> cpus = limits.own_cpus;
   std::erase_if(cpus, [&](int cpu) { return hwloc_bitmap_isset(nearby, cpu) == 0; });
-  if (cpus.size() == limits.own_cpus.size()) return {};
-  return cpus;
+
+  const int ranks = std::max(limits.local_ranks, place + 1);
+  if (!chosen) in_use.resize(ranks);
+  const std::int64_t neighbours = std::ranges::count_if(chosen ? gpus : in_use, [&](hwloc_obj_t gpu) {
+    return gpu == nullptr || hwloc_bitmap_intersects(cpus_at(gpu), nearby) != 0;
+  });
+  // Far memory costs less than too few cores.
+  const bool enough = std::ssize(cpus) >= threads * std::min<std::int64_t>(neighbours, ranks);
+  return enough && cpus.size() < limits.own_cpus.size() ? cpus : std::vector<int>{};
 }
 
 Placement place_this_rank(std::optional<int> threads) {
   const RankLimits limits = read_rank_limits();
-  Placement placement{threads.value_or(share_of_cores(limits)), cpus_near_gpu_here(limits)};
-  // Far memory costs less than too few cores.
-  if (std::ssize(placement.cpus) < placement.threads) placement.cpus.clear();
-  return placement;
+  const int count = threads.value_or(share_of_cores(limits));
+  return {count, cpus_near_gpu_here(limits, count)};
 }
 
 void bind_this_thread(const Placement& placement) {

@@ -18,7 +18,7 @@ struct Placement {
 
 /// What the launcher and the system allow.
 struct RankLimits {
-  int local_rank = 0;
+  std::optional<int> local_rank;
   int local_ranks = 1;
   std::vector<int> own_cpus;
   /// The launcher's CPUs, which are what the local ranks share. More than `own_cpus` if each rank is bound.
@@ -33,8 +33,9 @@ RankLimits read_rank_limits();
 std::optional<double> read_cpu_quota(const std::string& root);
 
 int share_of_cores(const RankLimits& limits);
-/// Those of the rank's CPUs that are near its GPU. None if that would not narrow them, or is not known.
-std::vector<int> cpus_near_gpu(hwloc_topology* topology, const RankLimits& limits);
+/// Those of the rank's CPUs that are near its GPU. None if that would not narrow them, if the GPU is not
+/// known, or if they are too few for `threads` on each of the ranks that share them.
+std::vector<int> cpus_near_gpu(hwloc_topology* topology, const RankLimits& limits, int threads);
 
 /// `threads` overrides the share of the cores.
 Placement place_this_rank(std::optional<int> threads);
