@@ -21,7 +21,7 @@ _POSITIVE = range(1, 2**52)
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Shuffle:
-    """A new order for each epoch. It is computed on demand, so it costs nothing to start, for any number of rows.
+    """A new order for each epoch. It is computed on demand, so starting costs the same for any size.
 
     Attributes:
         weights: A column's name, a number for each row, or a number for each dataset given to `concat`.
@@ -75,19 +75,18 @@ Order = Shuffle | Buckets | CustomOrder
 
 
 def bucket_values(columns: NamedColumns) -> dict[str, Any]:
-    return {
-        name: column.values()[0] if column.is_text() else column.values().item() for name, column in columns
-    }  # type: ignore[attr-defined, index]
+    cells: dict[str, Any] = {name: column.values() for name, column in columns}
+    return {name: cell[0] if isinstance(cell, list) else cell.item() for name, cell in cells.items()}
 
 
 def _weights(weights: Any, data: Dataset) -> _core.Column | None:
     if weights is None:
         return None
     column = data._native.column(weights) if isinstance(weights, str) else column_of("weights", weights)
-    if column.is_text():
-        raise TypeError("Shuffle: weights must be numbers, and at least one")
-    if len(weights) == 0:
+    if len(data if isinstance(weights, str) else weights) == 0:
         raise ValueError("Shuffle: weights is empty")
+    if column.is_text():
+        raise TypeError("Shuffle: weights must be numbers, not text")
     return column
 
 

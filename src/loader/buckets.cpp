@@ -138,7 +138,12 @@ class BucketEpoch final : public EpochOrder {
         [](std::int64_t done, const Group& group) { return done >= 0 && done <= std::ssize(group.rows); });
   }
 
-  std::uint64_t signature() const override { return grouping_->signature; }
+  std::uint64_t signature(bool with_sizes) const override {
+    if (!with_sizes) return grouping_->signature;
+    Key key = Key(grouping_->signature).with(ranks_per_turn_);
+    for (const Group& group : groups_) key = key.with(group.batch_size);
+    return key.bits();
+  }
 
  private:
   Deal deal_for(std::size_t group) const {

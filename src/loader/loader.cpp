@@ -150,7 +150,8 @@ class Loader::Impl {
     state.epoch = delivered_.epoch;
     state.progress = delivered_.progress;
     state.signature = delivered_.signature;
-    state.moved = all_moved_draws();
+    // Until an epoch has delivered something, it does not matter which of its draws have changed places.
+    if (!state.progress.empty()) state.moved = all_moved_draws();
     return to_json(state);
   }
 
@@ -158,12 +159,17 @@ class Loader::Impl {
     const std::lock_guard turn(turns_);
     const ResumeState saved = parse_resume_state(json);
     check_same_run(saved, identity());
-    const Place place{saved.epoch, saved.progress, saved.signature};
+    Place place{saved.epoch, saved.progress, saved.signature};
     if (!place.progress.empty()) {
       const EpochOrder& order = order_of(place.epoch);
-      if (order.signature() != place.signature) refuse_state("the rows now fall into other buckets");
+      if (order.signature(/*with_sizes=*/!saved.owner.empty()) != place.signature) {
+        refuse_state(saved.owner.empty() ? "the rows now fall into other buckets"
+                                         : "it was saved with in_order=False, and with other buckets, "
+                                           "batch sizes or same_across_ranks");
+      }
       if (!order.can_reach(place.progress))
         refuse_state("it is damaged: its position lies outside the epoch");
+      place.signature = order.signature(!options_.in_order);  // As this loader saves it.
     }
     for (const MovedDraw& move : saved.moved) {
       if (move.draw.row >= saved.rows) refuse_state("it is damaged: it names a row that the dataset lacks");
@@ -194,10 +200,11 @@ class Loader::Impl {
 
  private:
   ResumeState identity() const {
-    const std::string owner = options_.in_order
-                                  ? ""
-                                  : fmt::format("rank {} of {} with batch size {}", options_.rank,
-                                                options_.world_size, options_.batch_size);
+    const std::string owner =
+        options_.in_order
+            ? ""
+            : fmt::format("rank {} of {} with batch size {}{}", options_.rank, options_.world_size,
+                          options_.batch_size, options_.drop_last ? " and drop_last" : "");
     return {maker_->data().fingerprint(), maker_->data().size(), options_.seed, ordering_->description(),
             owner};
   }
@@ -246,7 +253,7 @@ class Loader::Impl {
           continue;
         }
         batch->ordered = std::move(*step);
-        batch->signature = order.signature();
+        batch->signature = order.signature(/*with_sizes=*/!options_.in_order);
       } catch (const std::exception&) {
         order_failure_ = std::current_exception();  // It rises when that batch is due, which may be never.
         return;
@@ -281,7 +288,7 @@ class Loader::Impl {
       return std::exception_ptr();
     });
     if (fatal) {
-      for (const MovedDraw& move : scheduler_->cancel()) moved_.push_back(move);
+      for (const MovedDraw& move : scheduler_->cancel(delivered_.epoch)) moved_.push_back(move);
       forget_plans();
       std::rethrow_exception(fatal);
     }
@@ -323,7 +330,8 @@ class Loader::Impl {
   std::vector<MovedDraw> all_moved_draws() {
     std::vector<MovedDraw> moved = moved_;
     if (steps_pushed_ == 0) return moved;
-    const auto in_window = scheduler_->with_window([](const Window& window) { return window.moved_draws(); });
+    const auto in_window =
+        scheduler_->with_window([&](const Window& window) { return window.moved_draws(delivered_.epoch); });
     moved.insert(moved.end(), in_window.begin(), in_window.end());
     return moved;
   }
@@ -341,7 +349,7 @@ class Loader::Impl {
 
   void restart_at(Place place, std::vector<MovedDraw> moved) {
     const std::lock_guard lock(mutex_);
-    scheduler_->cancel();
+    scheduler_->cancel(delivered_.epoch);
     delivered_ = std::move(place);
     moved_ = std::move(moved);
     forget_plans();

@@ -56,7 +56,8 @@ class EpochOrder {
   /// Whether this epoch can ever stand at `progress`.
   virtual bool can_reach(const Progress& progress) const = 0;
   /// Stands for whatever a Progress of this epoch depends on besides the dataset, the seed and the Order.
-  virtual std::uint64_t signature() const { return 0; }
+  /// `with_sizes` adds whatever the steps depend on besides the Deal.
+  virtual std::uint64_t signature(bool /*with_sizes*/) const { return 0; }
 };
 
 /// An Order, applied to a dataset. For one thread at a time.

@@ -51,9 +51,9 @@ void Scheduler::start_worker() {
   workers_.push_back(std::move(worker));
 }
 
-std::vector<MovedDraw> Scheduler::cancel() {
+std::vector<MovedDraw> Scheduler::cancel(std::int64_t epoch) {
   const std::lock_guard lock(mutex_);
-  std::vector<MovedDraw> moved = window_.moved_draws();
+  std::vector<MovedDraw> moved = window_.moved_draws(epoch);
   window_.clear();
   ++cancellations_;
   return moved;

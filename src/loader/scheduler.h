@@ -31,8 +31,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   }
   /// Sets the threads to work, and starts those that are missing.
   void wake();
-  /// Empties the window, and interrupts the work on it. Returns the draws that had changed places there.
-  std::vector<MovedDraw> cancel();
+  /// Empties the window, and interrupts the work on it. Returns Window::moved_draws() as it was.
+  std::vector<MovedDraw> cancel(std::int64_t epoch);
 
   enum class Wait { kReady, kWaited, kTimedOut, kClosed };
   /// Waits for the front batch to be finished.

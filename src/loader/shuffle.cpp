@@ -14,6 +14,11 @@ namespace {
 
 constexpr std::int64_t kMaxEpochSize = std::int64_t{1} << 52;
 
+template <typename Number>
+std::uint64_t hash_of(std::span<const Number> numbers) {
+  return XXH3_64bits(numbers.data(), numbers.size_bytes());
+}
+
 class Sequence final : public EpochOrder {
  public:
   Sequence(std::int64_t total, std::function<Draw(std::int64_t)> draw_at,
@@ -74,8 +79,9 @@ class ShuffleOrdering final : public Ordering {
     if (shuffle.weights.empty()) return;
     check_weights(shuffle.weights);
     weights_ = std::make_shared<WeightedDraws>(shuffle.weights);
-    const auto bytes = std::as_bytes(std::span(shuffle.weights));
-    description_ += fmt::format(", weights {:016x}", XXH3_64bits(bytes.data(), bytes.size()));
+    description_ += fmt::format(", weights {:016x}", hash_of(std::span(shuffle.weights)));
+    // The fingerprint does not say where one concatenated dataset ends and the next begins.
+    if (!by_row_) description_ += fmt::format(", datasets {:016x}", hash_of(data_.sources()));
   }
 
   std::shared_ptr<EpochOrder> epoch(std::int64_t epoch) override {

@@ -189,9 +189,10 @@ bool Window::finished(PendingSample& sample) {
   return --sample.batch->unfinished == 0 && sample.batch == batches_.front().get();
 }
 
-std::vector<MovedDraw> Window::moved_draws() const {
+std::vector<MovedDraw> Window::moved_draws(std::int64_t epoch) const {
   std::vector<MovedDraw> moved;
   for (const auto& batch : batches_) {
+    if (batch->epoch != epoch) break;
     for (const SharedSample& sample : batch->samples) {
       if (sample->ordered == batch->ordered.draws[sample->slot]) continue;
       moved.push_back({batch->step - front().step, static_cast<std::int64_t>(sample->slot), sample->ordered});

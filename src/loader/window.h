@@ -51,7 +51,8 @@ class Window {
   /// True if that finished the front batch.
   bool finished(PendingSample& sample);
 
-  std::vector<MovedDraw> moved_draws() const;
+  /// The draws of this epoch that have changed places.
+  std::vector<MovedDraw> moved_draws(std::int64_t epoch) const;
 
  private:
   std::size_t depth() const;
