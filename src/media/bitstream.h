@@ -10,6 +10,9 @@ namespace stoker {
 
 using ByteView = std::span<const std::uint8_t>;
 
+/// The end of the first run of at least `length` zeros from `from` on, or 0. `length` is at least 16.
+std::size_t end_of_zero_run(ByteView bytes, std::size_t from, std::size_t length);
+
 struct PacketFacts {
   /// Its picture, and every picture shown after it, needs no earlier packet.
   bool clean_start = false;

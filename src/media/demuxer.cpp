@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "media/bitstream.h"
 #include "media/diagnosis.h"
 #include "media/limits.h"
 #include "stoker/errors.h"
@@ -50,6 +51,8 @@ Demuxer::Demuxer(std::shared_ptr<ByteSource> source) : source_(std::move(source)
     throw DataError(source_->name(), "is a playlist that names other files, which Stoker does not follow");
   }
 
+  watches_for_holes_ = av_match_name(kind->name, "mpegts") != 0;
+  if (!watches_for_holes_) holes_.clear();
   AVFormatContext* format = allocated(avformat_alloc_context());
   format->pb = io_.get();
   format->flags |= AVFMT_FLAG_CUSTOM_IO;
@@ -154,6 +157,14 @@ void Demuxer::fail(const std::string& reason) const {
   throw DataError(source_->name(), diagnose_unreadable(*source_).value_or(reason));
 }
 
+void Demuxer::note_holes(std::span<const std::byte> bytes) {
+  constexpr std::size_t kLongestPacket = 204;  // Each starts with a byte that is not zero.
+  const ByteView view(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
+  for (std::size_t end = 0; (end = end_of_zero_run(view, end, kLongestPacket)) != 0;) {
+    holes_.insert(position_ + static_cast<std::int64_t>(end) - 1);
+  }
+}
+
 void Demuxer::rethrow_failure() {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
@@ -166,6 +177,7 @@ int Demuxer::read_bytes(void* self, std::uint8_t* out, int size) {
     if (!demuxer.is_skipped_payload(size)) {
       const std::span bytes(reinterpret_cast<std::byte*>(out), size);
       size = static_cast<int>(demuxer.source_->read_at(demuxer.position_, bytes));
+      if (demuxer.watches_for_holes_) demuxer.note_holes(bytes.first(size));
     }
     demuxer.position_ += size;
     return size > 0 ? size : AVERROR_EOF;

@@ -3,6 +3,7 @@
 
 #include <exception>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -37,6 +38,9 @@ class Demuxer {
   bool seek_to_byte(std::int64_t offset);
   bool seek_to_time(int stream, std::int64_t ticks);
 
+  /// Where a transport stream has had zeros in place of whole packets, which FFmpeg passes over in silence.
+  const std::set<std::int64_t>& holes() const { return holes_; }
+
   const AVFormatContext& format() const { return *format_; }
   bool is(std::string_view format_name) const;
 
@@ -51,6 +55,7 @@ class Demuxer {
   static int read_bytes(void* self, std::uint8_t* out, int size);
   static std::int64_t seek_bytes(void* self, std::int64_t offset, int whence);
   bool is_skipped_payload(int size) const;
+  void note_holes(std::span<const std::byte> bytes);
   void rethrow_failure();
 
   std::shared_ptr<ByteSource> source_;
@@ -59,6 +64,8 @@ class Demuxer {
   AVStream* skipped_stream_ = nullptr;
   int skipped_count_ = 0;
   bool probed_ = false;
+  bool watches_for_holes_ = true;  // Until the format is known, since the bytes that tell it are read once.
+  std::set<std::int64_t> holes_;
   std::unique_ptr<AVIOContext, ReleaseIo> io_;
   std::unique_ptr<AVFormatContext, ReleaseByAddress<avformat_close_input>> format_;
 };

@@ -15,12 +15,12 @@ VideoIndex build_index(const std::shared_ptr<ByteSource>& source) {
     }
     demuxer.emplace(source);
   }
-  PacketScan scan = scan_all_packets(source, *demuxer);
+  const PacketScan scan = scan_all_packets(source, *demuxer);
   demuxer.reset();
   if (scan.regular) {
     if (auto index = index_from_timestamps(source, scan)) return std::move(*index);
   }
-  return index_by_decoding(source, std::move(scan));
+  return index_by_decoding(source, scan);
 }
 
 }  // namespace stoker

@@ -19,6 +19,6 @@ VideoIndex build_index(const std::shared_ptr<ByteSource>& source);
 std::optional<VideoIndex> index_from_timestamps(const std::shared_ptr<ByteSource>& source,
                                                 const PacketScan& scan);
 
-VideoIndex index_by_decoding(const std::shared_ptr<ByteSource>& source, PacketScan scan);
+VideoIndex index_by_decoding(const std::shared_ptr<ByteSource>& source, const PacketScan& packets);
 
 }  // namespace stoker

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "media/diagnosis.h"
@@ -25,15 +26,21 @@ class FullDecode {
         decoder_(index_.codec, name_),
         sightings_(index_.packets.size()) {}
 
-  std::vector<ShownPicture> run() {
+  // The decoder starts afresh at each of `fresh_starts`.
+  std::vector<ShownPicture> run(const std::set<int>& fresh_starts) {
     decoder_.restart(index_.reorder_depth, Decoder::Show::kWhenSure);
     for (int packet = 0; packet < index_.packet_count(); ++packet) {
       poll_interrupt();
+      if (fresh_starts.contains(packet)) {
+        decoder_.drain();
+        collect();
+        decoder_.restart(decoder_.context().has_b_frames);
+      }
       send(packet);
-      collect(/*draining=*/false);
+      collect();
     }
     decoder_.drain();
-    collect(/*draining=*/true);
+    collect();
     index_.reorder_depth = std::clamp(decoder_.context().has_b_frames, 0, 16);
     mark_keys();
     mark_leading();
@@ -46,6 +53,7 @@ class FullDecode {
   struct Sighting {
     bool clean_start = false;
     bool overwritten = false;
+    bool b_picture = false;
     bool shown = false;
     bool key = false;
     bool predicted = false;
@@ -56,6 +64,7 @@ class FullDecode {
     const auto [bytes, zeros_follow] = reader_->read(number, index_.packet_count() - 1);
     const PacketFacts facts = decoder_.inspector().inspect(bytes);
     sightings_[number].clean_start = facts.clean_start;
+    sightings_[number].b_picture = facts.has_b_picture;
     packet.set(Packet::kDisposable, facts.disposable);
     sightings_[number].overwritten = facts.broken || decoder_.inspector().has_hole(bytes, zeros_follow);
     if (sightings_[number].overwritten) return packet.set(Packet::kDamaged);
@@ -67,7 +76,7 @@ class FullDecode {
     }
   }
 
-  void collect(bool draining) {
+  void collect() {
     while (const auto picture = decoder_.take()) {
       const AVFrame& frame = *picture->frame;
       const int number = picture->packet;
@@ -82,8 +91,7 @@ class FullDecode {
       if (std::ssize(pictures_) == kMaxFrames) {
         throw DataError(name_, fmt::format("has more frames than the limit of {}", kMaxFrames));
       }
-      pictures_.push_back(
-          {{scan_.packets[number].pts, number}, picture->checksum(), draining, is_interlaced(frame)});
+      pictures_.push_back({{scan_.packets[number].pts, number}, picture->checksum(), is_interlaced(frame)});
     }
   }
 
@@ -112,8 +120,11 @@ class FullDecode {
     int key = -1;
     for (int i = 0; i < index_.packet_count(); ++i) {
       if (index_.packets[i].is(Packet::kKey)) key = i;
-      if (key < 0 || sightings_[i].shown || scan_.packets[i].pts == kNoTime) continue;
-      index_.packets[i].set(Packet::kLeading, scan_.packets[i].pts < scan_.packets[key].pts);
+      if (key < 0 || i == key || sightings_[i].shown) continue;
+      const bool timed = scan_.packets[i].pts != kNoTime && scan_.packets[key].pts != kNoTime;
+      const bool follows_key = i == key + 1 || index_.packets[i - 1].is(Packet::kLeading);
+      index_.packets[i].set(Packet::kLeading, timed ? scan_.packets[i].pts < scan_.packets[key].pts
+                                                    : follows_key && sightings_[i].b_picture);
     }
     // Going backwards, a picture that is shown before a key but decoded after it.
     int later_key = INT32_MAX;
@@ -133,18 +144,39 @@ class FullDecode {
   std::vector<ShownPicture> pictures_;
 };
 
+std::vector<ShownPicture> decode_all(const std::shared_ptr<ByteSource>& source, PacketScan& scan,
+                                     const std::set<int>& fresh_starts) {
+  FullDecode decode(source, scan);
+  std::vector<ShownPicture> pictures = decode.run(fresh_starts);
+  if (!pictures.empty()) account_for_losses(scan, pictures);
+  if (!pictures.empty()) return pictures;
+  const std::string detail = decode.complaint().empty() ? "" : " (" + decode.complaint() + ")";
+  const std::string cause = scan.truncated ? "is truncated before its first whole frame"
+                                           : "has no frame that can be decoded" + detail;
+  throw DataError(source->name(), diagnose_unreadable(*source).value_or(cause));
+}
+
+std::set<int> keys_after_damage(const VideoIndex& index) {
+  std::set<int> keys;
+  bool damaged = false;
+  for (int i = 0; i < index.packet_count(); ++i) {
+    const Packet& packet = index.packets[i];
+    if (packet.is(Packet::kKey) && !packet.is(Packet::kGradual) && std::exchange(damaged, false))
+      keys.insert(i);
+    damaged = damaged || (packet.is(Packet::kDamaged) && !packet.is(Packet::kDisposable));
+  }
+  return keys;
+}
+
 }  // namespace
 
-VideoIndex index_by_decoding(const std::shared_ptr<ByteSource>& source, PacketScan scan) {
-  FullDecode decode(source, scan);
-  std::vector<ShownPicture> pictures = decode.run();
-  if (!pictures.empty()) account_for_losses(scan, pictures);
-  if (pictures.empty()) {
-    const std::string cause = scan.truncated ? "is truncated before its first whole frame"
-                              : decode.complaint().empty()
-                                  ? "has no frame that can be decoded"
-                                  : fmt::format("has no frame that can be decoded ({})", decode.complaint());
-    throw DataError(source->name(), diagnose_unreadable(*source).value_or(cause));
+VideoIndex index_by_decoding(const std::shared_ptr<ByteSource>& source, const PacketScan& packets) {
+  PacketScan scan = packets;
+  std::vector<ShownPicture> pictures = decode_all(source, scan, {});
+  // Damage can confuse a decoder well past the next key, so decode again without letting it remember.
+  if (const std::set<int> keys = keys_after_damage(scan.index); !keys.empty()) {
+    scan = packets;
+    pictures = decode_all(source, scan, keys);
   }
 
   VideoIndex& index = scan.index;

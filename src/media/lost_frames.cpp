@@ -1,7 +1,9 @@
 #include "media/lost_frames.h"
 
 #include <algorithm>
+#include <optional>
 #include <set>
+#include <utility>
 
 #include "media/limits.h"
 
@@ -14,21 +16,42 @@ constexpr int kReach = 16;
 class LossAccountant {
  public:
   LossAccountant(PacketScan& scan, std::vector<ShownPicture>& pictures)
-      : scan_(scan), index_(scan.index), pictures_(pictures) {}
+      : scan_(scan), index_(scan.index), last_(index_.packet_count() - 1), pictures_(pictures) {}
 
   void run() {
     // A file that is cut between two of its container's units shows it only in its last picture.
-    if (!scan_.has_packet_table && index_.packets.back().is(Packet::kDamaged)) scan_.truncated = true;
-    confirm_corruption();
-    choose_times();
-    step_ = typical_step(frames(), scan_.clock);
+    if (!scan_.has_packet_table && is(last_, Packet::kDamaged)) scan_.truncated = true;
     if (scan_.truncated) drop_partial_packet();
-    add_ruined_frames();
-    if (!scan_.has_packet_table) fill_gaps();
+    confirm_corruption();
+    if (has_damage()) add_ruined_frames();
+    const bool one_to_one = has_picture_for_each_packet();
+    choose_times(has_damage() || has_trouble(), one_to_one);
+    if (!scan_.has_own_times || !(by_pts_ || (one_to_one && !clock_is_set_back()))) {
+      give_up_after_damage();
+    } else if (!scan_.has_packet_table) {
+      fill_gaps();
+    }
     if (scan_.truncated) cut_ragged_end();
   }
 
  private:
+  bool is(int packet, Packet::Flag flag) const { return packet <= last_ && index_.packets[packet].is(flag); }
+
+  // What the cut of a truncated file does to its last packets is no loss in the middle.
+  int sound_end() const { return scan_.truncated ? last_ - 1 : last_ + 1; }
+
+  bool has_damage() const {
+    for (int i = 0; i <= last_ - (scan_.truncated ? 1 : 0); ++i) {
+      if (is(i, Packet::kDamaged)) return true;
+    }
+    return false;
+  }
+
+  bool has_trouble() const {
+    return std::any_of(scan_.packets.begin(), scan_.packets.begin() + std::max(sound_end(), 0),
+                       [](const ScannedPacket& packet) { return packet.before_trouble; });
+  }
+
   std::vector<Frame> frames() const {
     std::vector<Frame> frames;
     frames.reserve(pictures_.size());
@@ -37,30 +60,53 @@ class LossAccountant {
   }
 
   void mark_loss_after(int packet) {
-    index_.packets[packet].set(Packet::kDamaged);
-    index_.packets[packet].set(Packet::kDisposable, false);
-    index_.packets[packet].set(Packet::kLeading, false);
-    // Without presentation times, the frames around the loss cannot be put in their places.
-    if (!by_pts_) index_.packets[index_.key_at_or_before(packet)].set(Packet::kDamaged);
+    // A parser hands the mark of missing bytes to the packet before the one that misses them.
+    for (int i = packet; i <= std::min(packet + (scan_.packets[packet].corrupt ? 1 : 0), last_); ++i) {
+      index_.packets[i].set(Packet::kDamaged);
+      index_.packets[i].set(Packet::kDisposable, false);
+      index_.packets[i].set(Packet::kLeading, false);
+    }
+  }
+
+  void drop_partial_packet() {
+    if (!is(last_, Packet::kDamaged) && !scan_.packets[last_].corrupt) return;
+    std::erase_if(pictures_, [&](const ShownPicture& picture) { return picture.frame.packet == last_; });
+    scan_.packets[last_].hidden = true;
   }
 
   // A transport stream's counter also jumps where two recordings were joined, and then a key follows.
   void confirm_corruption() {
-    const int last = index_.packet_count() - 1;
-    for (int i = 0; i <= last; ++i) {
-      if (!scan_.packets[i].corrupt) continue;
-      const auto is_key = [&](int packet) {
-        return packet <= last && index_.packets[packet].is(Packet::kKey);
-      };
-      if (is_key(i + 1) || is_key(i + 2)) continue;
-      mark_loss_after(i);
-      mark_loss_after(std::min(i + 1, last));
+    for (int i = 0; i < sound_end(); ++i) {
+      if (scan_.packets[i].corrupt && !is(i + 2, Packet::kKey)) mark_loss_after(i);
     }
   }
 
-  // Each picture takes its packet's presentation time, or the n-th picture takes the n-th decoding time:
-  // whichever makes the steadier clock.
-  void choose_times() {
+  // For the packets that should have shown a picture, and did not for damage that they have or depend on.
+  void add_ruined_frames() {
+    std::vector<bool> shown(index_.packets.size());
+    for (const ShownPicture& picture : pictures_) shown[picture.frame.packet] = true;
+    // With a packet for each field, half of them show nothing anyway. The gaps in time must tell.
+    const auto interlaced = [](const ShownPicture& picture) { return picture.interlaced; };
+    if (3 * pictures_.size() < 2 * shown.size() &&
+        std::any_of(pictures_.begin(), pictures_.end(), interlaced))
+      return;
+
+    std::vector<ShownPicture> merged;
+    auto next = pictures_.begin();
+    for (int i = 0, keys = 0; i <= last_; ++i) {
+      keys += is(i, Packet::kKey) ? 1 : 0;
+      const bool never_shown = keys == 0 || (keys == 1 && is(i, Packet::kLeading));
+      if (shown[i] || never_shown || scan_.packets[i].cut || scan_.packets[i].hidden) continue;
+      if (!index_.damage_before(i)) continue;
+      while (next != pictures_.end() && next->frame.packet < i) merged.push_back(*next++);
+      merged.push_back({{scan_.packets[i].pts, i}});
+    }
+    merged.insert(merged.end(), next, pictures_.end());
+    pictures_ = std::move(merged);
+  }
+
+  // Each picture takes its packet's presentation time, or the n-th picture takes the n-th decoding time.
+  void choose_times(bool damaged, bool one_to_one) {
     std::vector<Frame> by_dts = frames();
     std::sort(by_dts.begin(), by_dts.end(),
               [](const Frame& a, const Frame& b) { return a.packet < b.packet; });
@@ -68,67 +114,78 @@ class LossAccountant {
       const ScannedPacket& packet = scan_.packets[frame.packet];
       frame.ticks = packet.dts != kNoTime ? packet.dts : packet.pts;
     }
-    std::vector<Frame> sound = frames();  // A damaged picture may come out of turn.
-    if (has_damage())
-      std::erase_if(sound, [&](const Frame& frame) { return index_.damage_before(frame.packet); });
-    by_pts_ = count_flaws(sound) <= count_flaws(by_dts) &&
-              std::any_of(pictures_.begin(), pictures_.end(),
-                          [](const auto& p) { return p.frame.ticks != kNoTime; });
-    sorted_by_pts_ = by_pts_ && count_flaws(sound) == 0;
+    if (damaged) {
+      by_pts_ = sort_by_pts();
+    } else {  // Whichever makes the steadier clock.
+      const std::int64_t flaws = count_flaws(frames());
+      by_pts_ = flaws <= count_flaws(by_dts) && flaws < std::ssize(pictures_);
+    }
+    if (damaged && !by_pts_ && one_to_one) sort_by_group();
     for (std::size_t i = 0; i < pictures_.size() && !by_pts_; ++i) pictures_[i].frame.ticks = by_dts[i].ticks;
+    if (damaged && !by_pts_) spread_damage();
+    step_ = typical_step(frames(), scan_.clock);
+    if (pictures_.size() < kReach) step_ = std::min(step_, scan_.clock.nominal_step);
   }
 
-  bool has_damage() const {
-    return std::any_of(index_.packets.begin(), index_.packets.end(),
-                       [](const Packet& packet) { return packet.is(Packet::kDamaged); });
-  }
-
-  void drop_partial_packet() {
-    const int last = index_.packet_count() - 1;
-    if (!index_.packets[last].is(Packet::kDamaged)) return;
-    std::erase_if(pictures_, [&](const ShownPicture& picture) { return picture.frame.packet == last; });
-    scan_.packets[last].hidden = true;
-  }
-
-  // The packets that should have shown a picture, and did not for damage that they have or depend on.
-  std::vector<int> ruined_packets() const {
-    std::vector<bool> shown(index_.packets.size());
-    for (const ShownPicture& picture : pictures_) shown[picture.frame.packet] = true;
-    const bool fields =
-        std::any_of(pictures_.begin(), pictures_.end(), [](const auto& p) { return p.interlaced; }) &&
-        3 * pictures_.size() < 2 * index_.packets.size();
-    std::vector<int> ruined;
-    for (int i = 0, keys = 0; i < index_.packet_count() && !fields; ++i) {
-      keys += index_.packets[i].is(Packet::kKey) ? 1 : 0;
-      const bool never_shown = keys == 0 || (keys == 1 && index_.packets[i].is(Packet::kLeading));
-      if (shown[i] || never_shown || scan_.packets[i].cut || scan_.packets[i].hidden) continue;
-      if (index_.damage_before(i)) ruined.push_back(i);
+  bool clock_is_set_back() const {
+    std::int64_t latest = kNoTime;
+    for (const ScannedPacket& packet : scan_.packets) {
+      if (packet.dts != kNoTime && packet.dts < std::exchange(latest, packet.dts)) return true;
     }
-    return ruined;
+    return false;
   }
 
-  void add_ruined_frames() {
-    if (!has_damage()) return;
-    const std::vector<int> ruined = ruined_packets();
-    const auto timed = [&](int packet) { return scan_.packets[packet].pts != kNoTime; };
-    const bool exact =
-        sorted_by_pts_ && std::all_of(ruined.begin(), ruined.end(), timed) &&
-        std::all_of(pictures_.begin(), pictures_.end(), [&](const auto& p) { return timed(p.frame.packet); });
-    for (const int packet : ruined) {
-      if (exact) {
-        pictures_.push_back({{scan_.packets[packet].pts, packet}});
-        continue;
-      }
-      index_.packets[index_.key_at_or_before(packet)].set(Packet::kDamaged);
-      const auto before =
-          std::find_if(pictures_.rbegin(), pictures_.rend(),
-                       [&](const ShownPicture& picture) { return picture.frame.packet < packet; });
-      pictures_.insert(before.base(), {{kNoTime, packet}});
+  // Damaged pictures come out of turn. The times put them back, if every picture has one and none moves far.
+  bool sort_by_pts() {
+    if (clock_is_set_back()) return false;
+    std::vector<ShownPicture> sorted = pictures_;
+    std::stable_sort(sorted.begin(), sorted.end(), [](const ShownPicture& a, const ShownPicture& b) {
+      return a.frame.ticks < b.frame.ticks;
+    });
+    int latest = 0;
+    for (const ShownPicture& picture : sorted) {
+      latest = std::max(latest, picture.frame.packet);
+      if (picture.frame.ticks == kNoTime || latest - picture.frame.packet > 2 * kReach) return false;
     }
-    if (exact) {
-      std::stable_sort(pictures_.begin(), pictures_.end(), [](const ShownPicture& a, const ShownPicture& b) {
-        return a.frame.ticks < b.frame.ticks;
-      });
+    pictures_ = std::move(sorted);
+    return true;
+  }
+
+  bool has_picture_for_each_packet() const {
+    std::vector<bool> seen(index_.packets.size());
+    for (const ShownPicture& picture : pictures_) seen[picture.frame.packet] = true;
+    return pictures_.size() + (scan_.truncated ? 1 : 0) >= seen.size() &&
+           std::count(seen.begin(), seen.end(), true) == std::ssize(pictures_);
+  }
+
+  // Without times, at least keep each key's pictures together, with the leading ones first.
+  void sort_by_group() {
+    std::vector<int> rank(index_.packets.size());
+    for (int i = 1, key = 0; i <= last_; ++i) {
+      if (is(i, Packet::kKey)) key = i;
+      rank[i] = 2 * key - (is(i, Packet::kLeading) ? 1 : 0);
+    }
+    std::stable_sort(pictures_.begin(), pictures_.end(), [&](const ShownPicture& a, const ShownPicture& b) {
+      return rank[a.frame.packet] < rank[b.frame.packet];
+    });
+  }
+
+  // Where nothing tells how many pictures the damage took, no later frame's number is sure.
+  void give_up_after_damage() {
+    int first = 0;
+    while (first < sound_end() && !is(first, Packet::kDamaged) && !scan_.packets[first].before_trouble)
+      ++first;
+    if (first >= sound_end()) return;
+    for (int i = index_.key_at_or_before(first - 1); i <= last_; ++i) {
+      if (is(i, Packet::kKey) || i == first) mark_loss_after(i);
+    }
+  }
+
+  // Without presentation times, no picture of a damaged group can be put in its place.
+  void spread_damage() {
+    if (index_.reorder_depth == 0) return;
+    for (int i = 0; i < sound_end(); ++i) {
+      if (is(i, Packet::kDamaged)) mark_loss_after(index_.key_at_or_before(i));
     }
   }
 
@@ -147,27 +204,28 @@ class LossAccountant {
 
   // A gap in time is a loss only next to trouble. Anywhere else it is a pause.
   void fill_gaps() {
-    std::set<int> troubles;
-    for (int i = 0; i < index_.packet_count(); ++i) {
-      const ScannedPacket& packet = scan_.packets[i];
-      const bool at_cut = scan_.truncated && i + 2 >= index_.packet_count();
-      if (!at_cut && (packet.corrupt || packet.before_trouble || index_.packets[i].is(Packet::kDamaged))) {
-        troubles.insert(i);
-      }
+    std::set<int> reported;
+    std::set<int> damaged;
+    for (int i = 0; i < sound_end(); ++i) {
+      if (scan_.packets[i].corrupt || scan_.packets[i].before_trouble) reported.insert(i);
+      if (is(i, Packet::kDamaged)) damaged.insert(i);
     }
-    if (troubles.empty()) return;
+    if (reported.empty() && damaged.empty()) return;
     std::vector<ShownPicture> filled;
     for (std::size_t i = 0; i < pictures_.size(); ++i) {
       const std::int64_t missing = missing_before(i);
       if (missing > 0 && std::ssize(filled) + missing < kMaxFrames) {
         const auto [low, high] = std::minmax(pictures_[i - 1].frame.packet, pictures_[i].frame.packet);
-        if (const auto trouble = nearest(troubles, low, high)) {
+        std::optional<int> trouble = nearest(reported, low, high);
+        if (!trouble) trouble = nearest(damaged, low, high);
+        if (trouble) {
           mark_loss_after(*trouble);
           filled.insert(filled.end(), missing, {{kNoTime, *trouble}});
         }
       }
       filled.push_back(pictures_[i]);
     }
+    if (filled.size() > pictures_.size() && !by_pts_) spread_damage();
     pictures_ = std::move(filled);
   }
 
@@ -184,8 +242,8 @@ class LossAccountant {
     if (index_.reorder_depth == 0) return;
     std::size_t end = pictures_.size() - std::min<std::size_t>(pictures_.size(), index_.reorder_depth + 1);
     const auto is_in_place = [&](std::size_t i) {
-      if (!by_pts_ || pictures_[i].frame.ticks == kNoTime) return !pictures_[i].came_on_drain;
-      return missing_before(i) == 0;
+      if (by_pts_ && pictures_[i].frame.ticks != kNoTime) return missing_before(i) == 0;
+      return i + index_.reorder_depth < pictures_.size();
     };
     while (end < pictures_.size() && (end == 0 || is_in_place(end))) ++end;
     pictures_.resize(end);
@@ -193,9 +251,9 @@ class LossAccountant {
 
   PacketScan& scan_;
   VideoIndex& index_;
+  const int last_;
   std::vector<ShownPicture>& pictures_;
   bool by_pts_ = true;
-  bool sorted_by_pts_ = false;
   std::int64_t step_ = 1;
 };
 

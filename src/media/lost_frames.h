@@ -12,7 +12,6 @@ namespace stoker {
 struct ShownPicture {
   Frame frame;  ///< With the container's time.
   std::uint64_t checksum = 0;
-  bool came_on_drain = false;
   bool interlaced = false;
 };
 

@@ -12,6 +12,14 @@
 namespace stoker {
 namespace {
 
+// How many bytes after a packet tell whether zeros follow it.
+constexpr std::size_t kLookPastBytes = 8;
+
+bool starts_with_zeros(ByteView bytes) {
+  return bytes.size() >= kLookPastBytes && std::all_of(bytes.begin(), bytes.begin() + kLookPastBytes,
+                                                       [](std::uint8_t byte) { return byte == 0; });
+}
+
 [[noreturn]] void fail_as_changed(const ByteSource& source) {
   throw DataError(source.name(), "changed while it was being read");
 }
@@ -26,7 +34,7 @@ class RangeReader final : public PacketReader {
     const Packet& wanted = index_.packets[packet];
     if (wanted.offset < begin_ || wanted.offset + wanted.size > end_) fetch(packet, last);
     const ByteView rest = ByteView(window_.get(), filled_).subspan(wanted.offset - begin_);
-    return {rest.first(wanted.size), starts_with_zeros(rest.subspan(wanted.size))};
+    return {rest.first(wanted.size), !index_.has_raw_track && starts_with_zeros(rest.subspan(wanted.size))};
   }
 
  private:
@@ -170,11 +178,6 @@ class DemuxingReader final : public PacketReader {
 };
 
 }  // namespace
-
-bool starts_with_zeros(ByteView bytes) {
-  return bytes.size() >= kLookPastBytes && std::all_of(bytes.begin(), bytes.begin() + kLookPastBytes,
-                                                       [](std::uint8_t byte) { return byte == 0; });
-}
 
 std::unique_ptr<PacketReader> make_packet_reader(std::shared_ptr<ByteSource> source,
                                                  const VideoIndex& index) {

@@ -15,10 +15,6 @@ struct PacketBytes {
   bool zeros_follow = false;
 };
 
-/// How many bytes after a packet tell whether zeros follow it.
-constexpr std::size_t kLookPastBytes = 8;
-bool starts_with_zeros(ByteView bytes);
-
 class PacketReader {
  public:
   virtual ~PacketReader() = default;

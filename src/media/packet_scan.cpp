@@ -60,6 +60,12 @@ PacketScan begin_scan(const Demuxer& demuxer, const AVStream& stream, const std:
                  codec.color_space,
                  Bytes(codec.extradata, codec.extradata + codec.extradata_size)};
   index.stream = stream.index;
+  const std::span tracks(demuxer.format().streams, demuxer.format().nb_streams);
+  index.has_raw_track = std::any_of(tracks.begin(), tracks.end(), [](const AVStream* track) {
+    const AVCodecParameters& other = *track->codecpar;
+    return other.codec_type != AVMEDIA_TYPE_VIDEO &&
+           (other.codec_type != AVMEDIA_TYPE_AUDIO || av_get_exact_bits_per_sample(other.codec_id) > 0);
+  });
   index.reorder_depth = std::clamp(codec.video_delay, 0, 16);
   index.orientation =
       orientation_of(stream_side_data(stream, AV_PKT_DATA_DISPLAYMATRIX)).value_or(Orientation{});
@@ -145,6 +151,12 @@ bool ends_inside_transport_packet(const ByteSource& source, const Demuxer& demux
   return rest % 188 != 0 && rest % 192 != 0 && rest % 192 != 188 && rest % 204 != 0;
 }
 
+bool is_shorter_than_its_riff(const ByteSource& source, const Demuxer& demuxer) {
+  std::uint32_t size = 0;
+  return demuxer.is("avi") && source.read_at(4, std::as_writable_bytes(std::span(&size, 1))) == sizeof size &&
+         size != UINT32_MAX && size > source.size();
+}
+
 // FFmpeg numbers an AVI's packets as it meets them, so after skipping damage it is behind without a word.
 // The file's own index knows better.
 class AviTimes {
@@ -155,15 +167,20 @@ class AviTimes {
       const AVIndexEntry& entry = *avformat_index_get_entry(&stream, i);
       entries_.push_back({entry.pos + kChunkHeaderBytes, entry.timestamp});
     }
-    if (!std::is_sorted(entries_.begin(), entries_.end())) entries_.clear();
+    // Without an index, the entries are only those of the packets that were probed.
+    if (!std::is_sorted(entries_.begin(), entries_.end()) || entries_.empty() ||
+        entries_.back().second + 16 < stream.nb_frames)
+      entries_.clear();
   }
+
+  bool has_index() const { return !entries_.empty(); }
 
   // True if packets were lost just before this one.
   bool correct(AVPacket& packet) {
     const auto entry = std::lower_bound(entries_.begin(), entries_.end(), std::pair{packet.pos, kNoTime});
     bool lost = false;
     if (entry != entries_.end() && entry->first == packet.pos && packet.dts != AV_NOPTS_VALUE) {
-      lost = entry - entries_.begin() > next_ && entry->second - packet.dts > behind_;
+      lost = entry - entries_.begin() > next_;
       if (lost) behind_ = entry->second - packet.dts;
       next_ = entry - entries_.begin() + 1;
     }
@@ -214,6 +231,19 @@ void keep_honoured_cuts(const std::shared_ptr<ByteSource>& source, PacketScan& s
   const auto reader = make_packet_reader(source, scan.index);
   if (honours_cuts(scan.index.codec, reader->read(0, 0).bytes, source->name())) return;
   for (ScannedPacket& packet : scan.packets) packet.cut = false;
+}
+
+// Zeros after the last packet are only room that a recorder did not use.
+void mark_holes(const std::set<std::int64_t>& holes, PacketScan& scan) {
+  std::vector<Packet>& packets = scan.index.packets;
+  auto hole = holes.begin();
+  for (std::size_t i = 1; i < packets.size(); ++i) {
+    for (; hole != holes.end() && *hole < packets[i].offset; ++hole) {
+      if (*hole < packets[0].offset) continue;
+      packets[i - 1].set(Packet::kDamaged);
+      scan.packets[i - 1].before_trouble = true;
+    }
+  }
 }
 
 bool times_are_in_order(const PacketScan& scan) {
@@ -270,6 +300,8 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
   VideoIndex& index = scan.index;
   RegularityCheck check(index.codec);
   AviTimes avi_times(demuxer, *stream);
+  scan.has_own_times = scan.has_packet_table || avi_times.has_index() || demuxer.is("matroska") ||
+                       demuxer.is("mpegts") || demuxer.is("flv") || demuxer.is("nut");
 
   // Replaying the probed packets would hide at which of them the trouble was.
   std::optional<Demuxer> second;
@@ -303,6 +335,7 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
   }
   if (scan.packets.empty()) demuxer.fail("has a video stream, but no frames in it");
 
+  mark_holes(input.holes(), scan);
   if (offsets) {
     for (int i = 0; i < index.packet_count(); ++i) index.packets[i].offset = (*offsets)[i];
     index.marks = {};
@@ -312,7 +345,9 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
   if (index.reorder_depth == 0 && !check.has_b_pictures()) {
     for (ScannedPacket& packet : scan.packets) packet.pts = packet.pts == kNoTime ? packet.dts : packet.pts;
   }
-  scan.truncated = scan.truncated || scan.packets.back().corrupt || scan.packets.back().before_trouble;
+  if (scan.truncated) scan.packets.back().corrupt = true;
+  scan.truncated = scan.truncated || is_shorter_than_its_riff(*source, demuxer) ||
+                   scan.packets.back().corrupt || scan.packets.back().before_trouble;
   scan.regular = scan.regular && check.regular() && !scan.truncated &&
                  !(check.has_b_pictures() && times_are_in_order(scan)) &&
                  std::none_of(scan.packets.begin(), scan.packets.end(), [](const ScannedPacket& packet) {

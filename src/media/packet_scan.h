@@ -30,6 +30,8 @@ struct PacketScan {
   bool regular = true;
   /// The container lists every packet, so none can go missing unnoticed.
   bool has_packet_table = false;
+  /// Each packet's time is in the file, not made up by the demuxer, so lost packets leave a gap.
+  bool has_own_times = false;
   bool truncated = false;
 };
 

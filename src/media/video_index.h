@@ -88,6 +88,8 @@ struct VideoIndex {
   /// One for each packet if the container splits or alters packets. Otherwise empty, and a packet is the
   /// bytes at its offset.
   std::vector<PacketMark> marks;
+  /// Another track may be uncompressed, so zeros between packets are no sign of damage.
+  bool has_raw_track = false;
   int stream = 0;  ///< Its number in the container.
   std::vector<SideData> side_data;
 

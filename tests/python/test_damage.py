@@ -100,8 +100,12 @@ ORIGINALS = [
     "mpeg2_open_gop.ts",
     "mpeg2_program_stream.mpg",
     "mjpeg_422.avi",
+    "vp8_altref.webm",
+    "xvid_packed_b.avi",
+    "ts_clock_reset.ts",
+    "sorenson.flv",
 ]
-ROUNDS = int(os.environ.get("STOKER_TEST_DAMAGE_ROUNDS", "12"))
+ROUNDS = 30
 
 
 def assert_no_wrong_frame(content, original, rng):

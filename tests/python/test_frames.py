@@ -154,7 +154,6 @@ def test_timestamps_are_ffprobes_from_zero(ok, name):
         "h264_no_pts.avi",
         "mpeg2_program_stream.mpg",
         "mpeg4_b_frames.avi",
-        "xvid_packed_b.avi",
     ],
 )
 def test_missing_or_jumping_timestamps_become_a_steady_clock(ok, name):
