@@ -157,6 +157,13 @@ class Loader:
         """Each failure so far, in all epochs, with its `row`, `path` and `reason`."""
         return [DataError(*error) for error in self._native.errors()]
 
+    batch_sampler = None  # Lightning expects it of whatever has a sampler.
+
+    @property
+    def sampler(self) -> "_EpochSetter":
+        """For trainers that call `loader.sampler.set_epoch`, as Lightning does."""
+        return _EpochSetter(self)
+
     def set_epoch(self, epoch: int) -> None:
         """Begins that epoch. For the current one it keeps the position, and so does not undo a resume."""
         self._native.set_epoch(whole("epoch", epoch, INT64))
@@ -196,6 +203,18 @@ class Loader:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Loader cannot be pickled or copied; pickle its dataset, fields and state_dict()")
+
+
+class _EpochSetter:
+    """Lightning loads no loader state from the end of an epoch, and names the next epoch instead."""
+
+    def __init__(self, loader: Loader) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        """Only goes forwards, since a validation loader is told the same epoch before each of its passes."""
+        if epoch > self._loader.epoch:
+            self._loader.set_epoch(epoch)
 
 
 class _Epoch(Iterator[Batch]):

@@ -1,0 +1,69 @@
+"""What the ranks of test_distributed.py run: `distributed_ranks.py FOLDER JOB ARGUMENTS...`."""
+
+import functools
+import hashlib
+import itertools
+import json
+import os
+import runpy
+import sys
+import time
+from pathlib import Path
+
+import stoker as sk
+import torch.distributed as dist
+from jobs import table
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "distributed_resume.py"
+
+
+def samples_of(epoch, batch):
+    clips = [hashlib.sha256(clip.numpy().tobytes()).hexdigest() for clip in batch["video"]]
+    return [
+        [epoch, *sample]
+        for sample in zip(batch.info.rows.tolist(), clips, batch.info.duplicate.tolist(), strict=True)
+    ]
+
+
+def example(folder, stall_at, *arguments):
+    """Runs the example as it is, notes each batch that it takes, and stalls where it is to be killed."""
+
+    class NotingLoader(sk.Loader):
+        def __iter__(self):
+            for step, batch in enumerate(super().__iter__()):
+                with open(folder / f"rank{self.rank}.jsonl", "a") as notes:
+                    print(json.dumps(samples_of(self.epoch, batch)), file=notes)
+                if step == int(stall_at):
+                    (folder / f"{os.getpid()}.stalled").touch()
+                    time.sleep(120)
+                yield batch
+
+    sk.Loader = NotingLoader
+    sys.argv = [str(EXAMPLE), *arguments]
+    runpy.run_path(str(EXAMPLE), run_name="__main__")
+
+
+def checkpoint(folder):
+    import torch.distributed.checkpoint as dcp
+
+    dist.init_process_group("gloo")
+    del os.environ["RANK"], os.environ["WORLD_SIZE"]  # Which leaves torch.distributed to say.
+    shared = sk.Loader(table(100), {"id": "id"}, batch_size=3, order=sk.Buckets("kind"))
+    own = sk.Loader(table(100), {"id": "id"}, batch_size=3, in_order=False)
+    batches = list(itertools.islice(shared, 4))
+    list(itertools.islice(own, 2))
+    dcp.save({"shared": shared, f"own{own.rank}": own}, checkpoint_id=folder / "checkpoint")
+    rows = [row for batch in batches for row in batch["id"][~batch.info.duplicate].tolist()]
+    (folder / f"rank{shared.rank}.json").write_text(json.dumps(rows))
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    # The ranks meet through a file, since torch's usual store would listen on every interface.
+    dist.init_process_group = functools.partial(
+        dist.init_process_group,
+        init_method=f"file://{sys.argv[1]}/group",
+        rank=int(os.environ["RANK"]),
+        world_size=int(os.environ["WORLD_SIZE"]),
+    )
+    {"example": example, "checkpoint": checkpoint}[sys.argv[2]](Path(sys.argv[1]), *sys.argv[3:])
