@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <chrono>
 #include <exception>
 #include <optional>
@@ -70,7 +71,8 @@ void without_gil(const std::function<void()>& work) {
     std::optional<InterruptScope> scope;
     if (::syscall(SYS_gettid) == ::getpid()) {
       scope.emplace([due = Clock::now() + kSignalInterval]() mutable {
-        if (Clock::now() < due) return;
+        // A system call that a signal has just ended may be about to block again.
+        if (std::exchange(errno, 0) != EINTR && Clock::now() < due) return;
         with_gil([] {
           if (PyErr_CheckSignals() != 0) throw Urgent{std::make_exception_ptr(nb::python_error())};
         });

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "stoker/errors.h"
+#include "stoker/interrupt.h"
 #include "stoker/storage.h"
 #include "storage/location.h"
 
@@ -43,9 +44,8 @@ class LocalFile final : public ByteSource {
     if (::stat(path_.c_str(), &status_) != 0) fail_to_open(path_, errno);
     if (S_ISDIR(status_.st_mode)) throw DataError(path_, "is a folder, not a file");
     if (!S_ISREG(status_.st_mode)) throw DataError(path_, "is a pipe, socket or device, not a regular file");
-    do {
-      descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC);
-    } while (descriptor_ < 0 && errno == EINTR);
+    while ((descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) < 0 && errno == EINTR)
+      poll_interrupt();
     if (descriptor_ < 0) fail_to_open(path_, errno);
     // The name may have gone to another file in between.
     ::fstat(descriptor_, &status_);
@@ -73,7 +73,9 @@ class LocalFile final : public ByteSource {
       if (count == 0) break;
       if (count > 0) {
         done += count;
-      } else if (errno != EINTR) {
+      } else if (errno == EINTR) {
+        poll_interrupt();
+      } else {
         throw StorageError(fmt::format("{}: reading at byte {} failed: {}", path_, offset + done,
                                        std::generic_category().message(errno)));
       }

@@ -93,6 +93,7 @@ using Kernel = void (*)(const KernelPlan& plan, const Picture& picture, const Fr
 void scalar_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot);
 /// The same bytes, from the best instruction set of this CPU.
 void simd_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot);
+const char* simd_target_name();
 /// Slower, in floats, for what fixed point would spoil: deep pictures wanted as floats, and very wide
 /// filters.
 void float_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot);

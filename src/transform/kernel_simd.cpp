@@ -26,6 +26,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace stoker::HWY_NAMESPACE {
 
+const char* target_name() { return hwy::TargetName(HWY_TARGET); }
+
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
 
 void run_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot) {
@@ -393,6 +395,9 @@ HWY_AFTER_NAMESPACE();
 namespace stoker {
 
 HWY_EXPORT(run_kernel);
+HWY_EXPORT(target_name);
+
+const char* simd_target_name() { return HWY_DYNAMIC_DISPATCH(target_name)(); }
 
 void simd_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot) {
   HWY_DYNAMIC_DISPATCH(run_kernel)(plan, picture, slot);

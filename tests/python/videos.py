@@ -30,10 +30,11 @@ def encode(path, frames, *options, fps=25):
 
 
 def ffmpeg_rgb(path, height, width):
-    """Every frame, by FFmpeg's most accurate conversion, as uint8 [T, H, W, 3]."""
-    accurate = ["-sws_flags", "bilinear+accurate_rnd+full_chroma_int", "-pix_fmt", "rgb24"]
+    """Every frame, by FFmpeg's most accurate conversion, as uint8 [T, 3, H, W]."""
+    # Planar, since on the way to packed RGB swscale 5 only approximates the vertical chroma filter.
+    accurate = ["-sws_flags", "bilinear+accurate_rnd+full_chroma_int", "-pix_fmt", "gbrp"]
     raw = ffmpeg("-i", path, "-fps_mode", "passthrough", *accurate, "-f", "rawvideo", "-")
-    return np.frombuffer(raw, np.uint8).reshape(-1, height, width, 3)
+    return np.frombuffer(raw, np.uint8).reshape(-1, 3, height, width)[:, [2, 0, 1]]
 
 
 def write_numbered(path, video, count, *options):
