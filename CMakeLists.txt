@@ -4,6 +4,7 @@ project(stoker VERSION 0.1.0 LANGUAGES CXX)
 option(STOKER_PYTHON "Build the Python extension" OFF)
 option(STOKER_TESTS "Build the C++ tests" OFF)
 option(STOKER_BENCHMARKS "Build the native benchmarks" OFF)
+option(STOKER_EXAMPLES "Build the C++ example" OFF)
 option(STOKER_FUZZERS "Build the fuzzers (needs Clang)" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -46,6 +47,10 @@ if(STOKER_FUZZERS)
 endif()
 if(STOKER_BENCHMARKS)
   add_subdirectory(benchmarks)
+endif()
+
+if(STOKER_EXAMPLES)
+  add_subdirectory(examples/cpp)
 endif()
 
 if(NOT SKBUILD)

@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+
 import stoker as sk
 
 MOST_SECONDS = 10

@@ -7,10 +7,11 @@ torchrun --nproc-per-node 2 examples/distributed_resume.py train.csv run.pt --ba
 import argparse
 from pathlib import Path
 
-import stoker as sk
 import torch
 import torch.distributed as dist
 from torch import nn
+
+import stoker as sk
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("data", help="a folder or manifest of videos, with labels from 0")

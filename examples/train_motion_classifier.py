@@ -10,9 +10,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import stoker as sk
 import torch
 from torch import nn
+
+import stoker as sk
 
 # Class folders are numbered in sorted order.
 DIRECTIONS = {"down": (1, 0), "left": (0, -1), "right": (0, 1), "up": (-1, 0)}

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-import stoker as sk
 
+import stoker as sk
 from racing.pixels import lattice
 from racing.request import Request, timing_of
 from racing.workloads import Files, Workload

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import stoker as sk
-
 from racing.process import loaded_ffmpeg
 from racing.stream import StreamPlan, measure_stream, skip
 

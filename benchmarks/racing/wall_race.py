@@ -6,7 +6,6 @@ import tempfile
 from typing import Any
 
 import stoker as sk
-
 from racing import peer_runs, stoker_runs
 from racing.draws import draw
 from racing.effort import Effort

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import stoker as sk
-
 from racing.request import MEAN, STD
 
 

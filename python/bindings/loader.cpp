@@ -108,7 +108,7 @@ auto released(Loader& loader, Arguments... arguments) {
 
 void bind_loader(nb::module_& module) {
   nb::enum_<OnError>(module, "OnError")
-      .value("raise_", OnError::kRaise)
+      .value("fail", OnError::kRaise)
       .value("skip", OnError::kSkip)
       .value("replace", OnError::kReplace);
 
@@ -144,9 +144,11 @@ void bind_loader(nb::module_& module) {
              without_gil([&] { new (self) Loader(data, fields, options); });
            })
       .def("next",
-           [](Loader& loader, Framework framework) -> std::optional<nb::tuple> {
+           [](Loader& loader,
+              Framework framework) -> std::optional<nb::typed<nb::tuple, nb::any, nb::ellipsis>> {
              const std::optional<Batch> batch = released<&Loader::next>(loader);
-             return batch ? std::optional(batch_to_python(*batch, framework)) : std::nullopt;
+             if (!batch) return std::nullopt;
+             return batch_to_python(*batch, framework);
            })
       .def("skip_finished_epoch", released<&Loader::skip_finished_epoch>)
       .def("epoch", released<&Loader::epoch>)
@@ -157,7 +159,7 @@ void bind_loader(nb::module_& module) {
       .def("threads", &Loader::threads)
       .def("close", released<&Loader::close>)
       .def("errors", [](Loader& loader) {
-        nb::list errors;
+        nb::typed<nb::list, nb::any> errors;
         for (const DataError& error : released<&Loader::errors>(loader)) {
           errors.append(nb::make_tuple(to_python(error.path()), to_python(error.reason()), error.row()));
         }

@@ -41,7 +41,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   // Daemon threads may rightly hold readers and loaders when the interpreter ends.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
-  module.attr("__version__") = STOKER_VERSION;
+  module.attr("version") = STOKER_VERSION;
   bind_dataset(module);
   bind_fields(module);
   bind_video_reader(module);

@@ -1,7 +1,7 @@
 """Stoker keeps GPUs fed: it turns videos into training batches."""
 
 from stoker._batch import Batch, BatchInfo, ClipInfo
-from stoker._core import __version__
+from stoker._core import version as __version__
 from stoker._dataset import Dataset, concat, open
 from stoker._errors import DataError, Error, StorageError, TimeoutError
 from stoker._fields import Video

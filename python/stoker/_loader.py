@@ -18,7 +18,7 @@ from stoker._output import Framework, native_framework
 from stoker._ranks import rank_and_world_size
 from stoker._spec import Numbers
 
-_POLICIES = {"raise": _core.OnError.raise_, "skip": _core.OnError.skip, "replace": _core.OnError.replace}
+_POLICIES = {"raise": _core.OnError.fail, "skip": _core.OnError.skip, "replace": _core.OnError.replace}
 
 
 def _byte_count(memory: int | str) -> int:

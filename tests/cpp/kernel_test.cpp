@@ -81,23 +81,29 @@ struct Case {
   bool interleaved = false;
 };
 
+void check_current_target() {
+  std::cout << "Checking " << simd_target_name() << "\n";
+  for (int seed = 0; seed < 1500; ++seed) {
+    const Case test(seed, /*extreme=*/true);
+    ASSERT_TRUE(test.run(simd_kernel) == test.run(scalar_kernel)) << simd_target_name() << ", seed " << seed;
+  }
+}
+
 TEST(Kernel, EverySimdTargetMatchesTheScalarTwinExactly) {
-  const std::int64_t supported = hwy::SupportedTargets();
-  for (std::int64_t rest = supported; rest != 0; rest &= rest - 1) {
+  const std::string best = simd_target_name();
+  ASSERT_TRUE(best != hwy::TargetName(HWY_SCALAR) && best != hwy::TargetName(HWY_EMU128));
+  check_current_target();
+#ifndef HWY_COMPILE_ONLY_STATIC
+  for (std::int64_t rest = hwy::SupportedTargets() & ~(HWY_SCALAR | HWY_EMU128); rest != 0;
+       rest &= rest - 1) {
     const std::int64_t target = rest & -rest;
-    // The plain target stays, for when this one was not compiled.
-    hwy::SetSupportedTargetsForTest(target | HWY_SCALAR | HWY_EMU128);
-    if (simd_target_name() != std::string(hwy::TargetName(target))) continue;
-    std::cout << "Checking " << simd_target_name() << "\n";
-    for (int seed = 0; seed < 1500; ++seed) {
-      const Case test(seed, /*extreme=*/true);
-      ASSERT_TRUE(test.run(simd_kernel) == test.run(scalar_kernel))
-          << simd_target_name() << ", seed " << seed;
-    }
+    hwy::SetSupportedTargetsForTest(target);
+    // One that was not compiled falls back to another.
+    const std::string name = simd_target_name();
+    if (name != best && name == hwy::TargetName(target)) check_current_target();
   }
   hwy::SetSupportedTargetsForTest(0);
-  EXPECT_NE(std::string(simd_target_name()), "Scalar");
-  EXPECT_NE(std::string(simd_target_name()), "Emu128");
+#endif
 }
 
 TEST(Kernel, FixedPointIsWithinOneLevelOfFloats) {

@@ -10,9 +10,10 @@ import sys
 import time
 from pathlib import Path
 
-import stoker as sk
 import torch.distributed as dist
 from jobs import table
+
+import stoker as sk
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "distributed_resume.py"
 

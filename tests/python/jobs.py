@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, field
 
 import numpy as np
+
 import stoker as sk
 
 KINDS = ["sequential", "shuffle", "block", "epoch_size", "row_weights", "mix", "buckets", "function_buckets"]

@@ -11,8 +11,9 @@ import sys
 
 import numpy as np
 import pytest
-import stoker as sk
 from PIL import Image
+
+import stoker as sk
 
 HEIGHT, WIDTH, FRAMES, GAP = 96, 128, 80, 4
 COMMAND = [sys.executable, "-m", "stoker"]

@@ -4,6 +4,7 @@ import os
 import unicodedata
 
 import pytest
+
 import stoker as sk
 
 

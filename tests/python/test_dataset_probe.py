@@ -4,6 +4,7 @@ import math
 import subprocess
 
 import pytest
+
 import stoker as sk
 
 

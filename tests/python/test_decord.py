@@ -7,10 +7,11 @@ import threading
 
 import numpy as np
 import pytest
-import stoker as sk
-import stoker.decord
 import torch
 from videos import ffmpeg, psnr, read_numbers
+
+import stoker as sk
+import stoker.decord
 
 import decord  # isort: skip  # After torch, or the two can crash each other.
 

@@ -10,10 +10,11 @@ import time
 
 import distributed_ranks
 import pytest
-import stoker as sk
 import torch
 import torch.distributed.checkpoint as dcp
 from jobs import flat, ids, table
+
+import stoker as sk
 
 PATIENCE_SECONDS = 180
 

@@ -9,6 +9,7 @@ import random
 import tarfile
 
 import pytest
+
 import stoker as sk
 
 TABLE = {

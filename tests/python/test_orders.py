@@ -5,9 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 import reference_orders as reference
-import stoker as sk
 from jobs import KINDS, Case, flat, ids, in_turn, random_buckets, random_cases, random_sizes, run, table
 from videos import NUMBERED_SIZE, read_numbers
+
+import stoker as sk
 
 
 def loader_of(data, **options):

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import stoker as sk
 from jobs import KINDS, Case, flat, ids, in_turn, random_cases, random_order, random_sizes, run, table
 from videos import encode, read_numbers
+
+import stoker as sk
 
 CLIP = sk.Video("path", sk.Clip(2, stride=5), [sk.RandomResizedCrop(8), sk.Flip()])
 

@@ -38,7 +38,7 @@ def ffmpeg_rgb(path, height, width):
 
 
 def write_numbered(path, video, count, *options):
-    """The top half of each frame has the video's number as black and white bars, the bottom half the frame's."""
+    """Black and white bars spell the video's number in each frame's top half, and the frame's below."""
     height, width = NUMBERED_SIZE
     numbers = np.stack([np.full(count, video), np.arange(count)], 1)
     bars = (numbers[..., None] >> np.arange(BITS) & 1).astype(np.uint8) * 200 + 20

@@ -1,0 +1,31 @@
+// Prints the mean brightness of a random clip from each video in a folder or manifest.
+#include <stoker/loader.h>
+
+#include <iostream>
+#include <numeric>
+
+int main(int argc, char** argv) try {
+  if (argc != 2) {
+    std::cerr << "usage: mean_brightness FOLDER_OR_MANIFEST\n";
+    return 2;
+  }
+  const stoker::Video video{.column = "path",
+                            .frames = stoker::Clip{.count = 16, .stride = 4},
+                            .ops = {stoker::RandomResizedCrop{.size = {224, 224}}, stoker::Flip{}}};
+  stoker::Loader loader(stoker::Dataset::open(argv[1]), {{"video", video}, {"path", "path"}},
+                        {.batch_size = 8, .order = stoker::Shuffle{}});
+
+  while (const auto batch = loader.next()) {
+    const auto levels = std::get<stoker::Array>((*batch)["video"].values).values<std::uint8_t>();
+    const auto& paths = std::get<std::vector<std::string>>((*batch)["path"].values);
+    const std::size_t clip_size = levels.size() / paths.size();
+    for (std::size_t i = 0; i < paths.size(); ++i) {
+      const auto clip = levels.subspan(i * clip_size, clip_size);
+      std::cout << paths[i] << " " << std::accumulate(clip.begin(), clip.end(), 0.0) / clip_size << "\n";
+    }
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
+}

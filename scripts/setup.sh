@@ -1,0 +1,50 @@
+# Installing and building, for ./run. Each function does nothing when its work is already done.
+# shellcheck shell=bash
+
+venv=${STOKER_VENV:-$root/.venv}
+export PATH=$venv/bin:$PATH
+
+build_packages=(g++ cmake ninja-build pkg-config python3-dev python3-venv libavcodec-dev libavformat-dev
+  libavutil-dev libswscale-dev libfmt-dev libhwloc-dev libhwy-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev)
+
+step() { printf '\n== %s\n' "$*" >&2; }
+fail() { printf 'run: %s\n' "$*" >&2; exit 1; }
+
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    step "This is not Debian or Ubuntu, so you must provide the equivalents of: $*"
+    return
+  fi
+  local missing=() package as_root=()
+  for package; do
+    dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  if [ "$(id -u)" -ne 0 ]; then
+    command -v sudo >/dev/null || fail "as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  step "Installing ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_python_packages() { "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"; }
+
+build_preset() {
+  step "Building $1"
+  cmake -S "$root" --preset "$@" --log-level=WARNING >/dev/null
+  cmake --build "$root/build/$1" --parallel "$(nproc)"
+}
+
+# The extension is built in the source tree, where an editable install finds it.
+build_package() {
+  need_packages "${build_packages[@]}"
+  if [ ! -x "$venv/bin/stoker" ] || [ "$root/pyproject.toml" -nt "$venv/bin/stoker" ]; then
+    step "Making the Python environment $venv"
+    [ -x "$venv/bin/python" ] || python3 -m venv "$venv"
+    need_python_packages "nanobind>=3,<4"
+    need_python_packages --editable "$root" --config-settings=wheel.cmake=false
+  fi
+  build_preset release -DPython_EXECUTABLE="$venv/bin/python"
+}

@@ -1,0 +1,74 @@
+"""The ways in which Stoker is installed and built for other machines."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import stoker as sk
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_the_cpp_example_builds_against_the_installed_library(numbered, tmp_path):
+    run("cmake", "--install", ROOT / "build/release", "--prefix", tmp_path / "prefix")
+    run(
+        "cmake",
+        "-GNinja",
+        "-S",
+        ROOT / "examples/cpp",
+        "-B",
+        tmp_path,
+        f"-DCMAKE_PREFIX_PATH={tmp_path}/prefix",
+    )
+    run("cmake", "--build", tmp_path)
+    printed = dict(
+        line.split() for line in run(tmp_path / "mean_brightness", numbered[0].parent).splitlines()
+    )
+
+    video = sk.Video("path", sk.Clip(16, stride=4), [sk.RandomResizedCrop(224), sk.Flip()])
+    loader = sk.Loader(sk.open(numbered[0].parent), {"video": video, "path": "path"})
+    expected = {batch["path"][0]: batch["video"].mean() for batch in loader}
+    assert {path: float(mean) for path, mean in printed.items()} == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", [str(ROOT), f"git+{ROOT.as_uri()}"], ids=["path", "git"])
+def test_pip_install(numbered, tmp_path, source):
+    clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    run(sys.executable, "-m", "venv", tmp_path, env=clean)
+    run(tmp_path / "bin/pip", "install", source, env=clean)
+    run(tmp_path / "bin/stoker", "preview", numbered[0].parent, cwd=tmp_path, env=clean)
+    assert (tmp_path / "preview.png").read_bytes().startswith(b"\x89PNG")
+    assert {"py.typed", "_core.pyi"} <= {path.name for path in tmp_path.glob("lib/*/site-packages/stoker/*")}
+
+
+@pytest.mark.slow
+def test_the_neon_kernel_under_emulation(tmp_path):
+    for library in ("hwy", "fmt"):
+        (tmp_path / library).symlink_to(f"/usr/include/{library}")
+    gtest = Path("/usr/src/googletest/googletest")
+    includes = [
+        f"-I{folder}" for folder in (tmp_path, ROOT / "src", ROOT / "include", gtest, gtest / "include")
+    ]
+    base = [ROOT / f"src/base/{name}.cpp" for name in ("array", "buffer", "errors", "random")]
+    sources = [*ROOT.glob("src/transform/*.cpp"), *base, ROOT / "tests/cpp/kernel_test.cpp"]
+    flags = [
+        "-std=c++20",
+        "-O2",
+        "-ffp-contract=off",
+        "-static",
+        "-DFMT_HEADER_ONLY",
+        "-DHWY_COMPILE_ONLY_STATIC",
+    ]
+    framework = [gtest / "src/gtest-all.cc", gtest / "src/gtest_main.cc"]
+    run("aarch64-linux-gnu-g++", *flags, *includes, *sources, *framework, "-o", tmp_path / "kernel_test")
+    assert "Checking NEON" in run("qemu-aarch64", tmp_path / "kernel_test")
