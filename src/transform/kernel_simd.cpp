@@ -5,7 +5,7 @@
 // is just as natural, for any taps and with no gathers. The colours are transposed back on their way out.
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 #include <vector>
 
 #include "transform/kernel.h"
@@ -112,8 +112,12 @@ template <typename Sample, int kVectors>
 HWY_INLINE void filter_down_at(const std::uint8_t* from, std::ptrdiff_t stride, const std::int32_t* weights,
                                int taps, int bit_depth, std::int16_t* to) {
   Vector sums[kVectors];
-  for (Vector& sum : sums) sum = hn::Zero(kWords);
-  for (int k = 0; k < taps; ++k, from += stride) {
+  for (int i = 0; i < kVectors; ++i) {
+    sums[i] = hn::MulFixedPoint15(load_samples<Sample>(from + i * kLanes * sizeof(Sample), bit_depth),
+                                  broadcast(weights[0]));
+  }
+  for (int k = 1; k < taps; ++k) {
+    from += stride;
     const Vector weight = broadcast(weights[k]);
     for (int i = 0; i < kVectors; ++i) {
       sums[i] =
@@ -165,35 +169,41 @@ HWY_NOINLINE void filter_down(const AxisFilter& vertical, const Plane& plane, Co
   }
 }
 
-// Makes eight output columns from `left` on. Past the last column, that one is repeated.
-HWY_INLINE void filter_across(const AxisFilter& horizontal, const std::int16_t* transposed, int begin,
-                              int left, Vector (&sums)[kBlock]) {
-  const int taps = horizontal.taps.width;
-  const int last = horizontal.taps.output_size() - 1;
-  for (int half = 0; half < kBlock; half += 4) {
-    const std::int16_t* from[4];
-    const std::int32_t* weights[4];
-    Vector sum[4];
-    for (int i = 0; i < 4; ++i) {
-      const int x = std::min(left + half + i, last);
-      from[i] = transposed + (horizontal.taps.first[x] - begin) * kLanes;
-      weights[i] = &horizontal.weight_pairs[x * taps];
-      sum[i] = hn::MulFixedPoint15(hn::Load(kWords, from[i]), broadcast(weights[i][0]));
+// Makes a vector for each of `count` output columns from `left` on. `kTaps` is 0 for any number.
+template <int kTaps>
+HWY_NOINLINE void filter_across(const AxisFilter& horizontal, const std::int16_t* transposed, int begin,
+                                int left, int count, std::int16_t* HWY_RESTRICT to) {
+  const std::ptrdiff_t taps = kTaps > 0 ? kTaps : horizontal.taps.width;
+  const int* first = &horizontal.taps.first[left];
+  const std::int32_t* weights = &horizontal.weight_pairs[left * taps];
+  for (std::ptrdiff_t x = 0; x < count; ++x, weights += taps) {
+    const std::int16_t* from = transposed + std::ptrdiff_t{first[x] - begin} * kLanes;
+    Vector sum = hn::MulFixedPoint15(hn::Load(kWords, from), broadcast(weights[0]));
+    for (std::ptrdiff_t k = 1; k < taps; ++k) {
+      sum = weighted_sum(sum, hn::Load(kWords, from + k * kLanes), broadcast(weights[k]));
     }
-    for (int k = 1; k < taps; ++k) {
-      for (int i = 0; i < 4; ++i) {
-        sum[i] = weighted_sum(sum[i], hn::Load(kWords, from[i] + k * kLanes), broadcast(weights[i][k]));
-      }
-    }
-    for (int i = 0; i < 4; ++i) sums[half + i] = sum[i];
+    hn::Store(sum, kWords, to + x * kLanes);
   }
+}
+
+// With so few taps, the loop over them costs more than they do unless it is unrolled.
+template <int... kTaps>
+auto unrolled_filter_across(int taps, std::integer_sequence<int, kTaps...>) {
+  static constexpr std::array kFilters{filter_across<kTaps>...};
+  return kFilters[taps < std::ssize(kFilters) ? taps : 0];
 }
 
 HWY_INLINE Vector twice(Vector value) { return hn::SaturatedAdd(value, value); }
 
+// Columns are finished this many at a time, which keeps them in the first-level cache.
+constexpr int kChunk = 64;
+struct alignas(64) Chunk {
+  std::int16_t planes[3][kChunk * kLanes];
+};
+
 // Replaces each plane's samples with a channel's levels.
-HWY_INLINE void to_rgb(ColourModel model, const ColourMatrix<std::int16_t>& matrix,
-                       Vector (&planes)[3][kBlock]) {
+template <ColourModel kModel>
+HWY_NOINLINE void to_rgb(const ColourMatrix<std::int16_t>& matrix, int count, Chunk& chunk) {
   const Vector black = hn::Set(kWords, matrix.black);
   const Vector gain = hn::Set(kWords, matrix.gain);
   const Vector grey = hn::Set(kWords, 128 << 5);
@@ -201,22 +211,26 @@ HWY_INLINE void to_rgb(ColourModel model, const ColourMatrix<std::int16_t>& matr
   const Vector green_u = hn::Set(kWords, matrix.green_u);
   const Vector green_v = hn::Set(kWords, matrix.green_v);
   const Vector blue_u = hn::Set(kWords, matrix.blue_u);
-  for (int i = 0; i < kBlock; ++i) {
-    const Vector luma = hn::MulFixedPoint15(twice(hn::SaturatedSub(planes[0][i], black)), gain);
+  for (std::ptrdiff_t at = 0; at < count * kLanes; at += kLanes) {
+    const Vector luma =
+        hn::MulFixedPoint15(twice(hn::SaturatedSub(hn::Load(kWords, chunk.planes[0] + at), black)), gain);
     Vector rgb[3] = {luma, luma, luma};
-    if (model == ColourModel::kYuv) {
-      const Vector u = twice(twice(hn::SaturatedSub(planes[1][i], grey)));
-      const Vector v = twice(twice(hn::SaturatedSub(planes[2][i], grey)));
+    if constexpr (kModel == ColourModel::kYuv) {
+      const Vector u = twice(twice(hn::SaturatedSub(hn::Load(kWords, chunk.planes[1] + at), grey)));
+      const Vector v = twice(twice(hn::SaturatedSub(hn::Load(kWords, chunk.planes[2] + at), grey)));
       rgb[0] = weighted_sum(luma, v, red_v);
       rgb[1] = weighted_sum(weighted_sum(luma, u, green_u), v, green_v);
       rgb[2] = weighted_sum(luma, u, blue_u);
-    } else if (model == ColourModel::kRgb) {
-      for (int c = 1; c < 3; ++c)
-        rgb[c] = hn::MulFixedPoint15(twice(hn::SaturatedSub(planes[c][i], black)), gain);
+    } else if constexpr (kModel == ColourModel::kRgb) {
+      for (int c = 1; c < 3; ++c) {
+        rgb[c] =
+            hn::MulFixedPoint15(twice(hn::SaturatedSub(hn::Load(kWords, chunk.planes[c] + at), black)), gain);
+      }
     }
     for (int c = 0; c < 3; ++c) {
       const Vector level = hn::MulFixedPoint15(rgb[c], hn::Set(kWords, 1 << 10));
-      planes[c][i] = hn::Min(hn::Max(level, hn::Zero(kWords)), hn::Set(kWords, 255));
+      hn::Store(hn::Min(hn::Max(level, hn::Zero(kWords)), hn::Set(kWords, 255)), kWords,
+                chunk.planes[c] + at);
     }
   }
 }
@@ -322,28 +336,41 @@ HWY_NOINLINE void store_rows(const KernelPlan& plan, const LevelImage& image, in
 struct Strip {
   std::array<Columns, 3> columns;
   std::array<std::int16_t*, 3> transposed;
+  Chunk* chunk;
 };
 
-HWY_NOINLINE void finish_strip(const KernelPlan& plan, const Strip& strip, int top, const LevelImage& image) {
+HWY_NOINLINE void transpose_back(const std::int16_t* columns, int count, std::int16_t* rows,
+                                 std::ptrdiff_t stride) {
+  for (std::ptrdiff_t x = 0; x < count; x += kBlock) {
+    Vector square[kBlock];
+    for (int i = 0; i < kBlock; ++i) square[i] = hn::Load(kWords, columns + (x + i) * kLanes);
+    transpose(square);
+    for (int i = 0; i < kBlock; ++i) store_blocks(square[i], kWords, rows + i * stride + x, stride);
+  }
+}
+
+void finish_strip(const KernelPlan& plan, const Strip& strip, int top, const LevelImage& image) {
   const int width = plan.luma.horizontal.taps.output_size();
-  const int plane_count = plan.plane_count();
-  const ColourMatrix<std::int16_t> matrix = plan.fixed_matrix;
-  const std::ptrdiff_t stride = image.stride;
-  for (int left = 0; left < width; left += kBlock) {
-    Vector planes[3][kBlock];
-    for (int p = 0; p < plane_count; ++p) {
-      filter_across(plan.filter(p).horizontal, strip.transposed[p], strip.columns[p].begin, left, planes[p]);
+  const ColourModel model = plan.format.colour.model;
+  const auto convert = model == ColourModel::kYuv   ? to_rgb<ColourModel::kYuv>
+                       : model == ColourModel::kRgb ? to_rgb<ColourModel::kRgb>
+                                                    : to_rgb<ColourModel::kGrey>;
+  Chunk& chunk = *strip.chunk;
+  for (int left = 0; left < width; left += kChunk) {
+    const int count = std::min(kChunk, width - left);
+    for (int p = 0; p < plan.plane_count(); ++p) {
+      const AxisFilter& filter = plan.filter(p).horizontal;
+      const auto across = unrolled_filter_across(filter.taps.width, std::make_integer_sequence<int, 14>());
+      across(filter, strip.transposed[p], strip.columns[p].begin, left, count, chunk.planes[p]);
     }
-    to_rgb(plan.format.colour.model, matrix, planes);
+    convert(plan.fixed_matrix, count, chunk);
     for (int c = 0; c < 3; ++c) {
       std::int16_t* channel = image.data + c * image.channel_step;
-      if (plan.transpose) {  // These columns already are the output's rows.
-        for (int i = 0; i < kBlock; ++i)
-          hn::StoreU(planes[c][i], kWords, channel + (left + i) * stride + top);
-      } else {
-        transpose(planes[c]);
-        for (int i = 0; i < kBlock; ++i)
-          store_blocks(planes[c][i], kWords, channel + i * stride + left, stride);
+      if (!plan.transpose) transpose_back(chunk.planes[c], count, channel + left, image.stride);
+      // Otherwise these columns already are the output's rows.
+      for (int x = 0; plan.transpose && x < count; ++x) {
+        hn::StoreU(hn::Load(kWords, chunk.planes[c] + x * kLanes), kWords,
+                   channel + (left + x) * image.stride + top);
       }
     }
   }
@@ -363,11 +390,13 @@ void run_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot&
   const Columns luma(plan.luma.horizontal);
   const Columns chroma(plan.chroma.horizontal);
   const std::size_t strip_words = std::max(luma.stride, chroma.stride) * kLanes;
-  const int image_rows = plan.transpose ? round_up(plan.output_size.height, kBlock) : kLanes;
+  const int image_rows = plan.transpose ? plan.output_size.height : kLanes;
   const std::ptrdiff_t image_stride = round_up(plan.output_size.width, kLanes) | kLanes;
   std::int16_t* scratch = scratch_words(4 * strip_words + 3 * image_rows * image_stride);
+  Chunk chunk{};
   const Strip strip{{luma, chroma, chroma},
-                    {scratch + strip_words, scratch + 2 * strip_words, scratch + 3 * strip_words}};
+                    {scratch + strip_words, scratch + 2 * strip_words, scratch + 3 * strip_words},
+                    &chunk};
   const LevelImage image{scratch + 4 * strip_words, image_stride, image_rows * image_stride};
 
   const int bit_depth = plan.format.colour.bit_depth;
