@@ -1,0 +1,1 @@
+"""The parts of stragglers.py that run in a process of their own."""

@@ -1,0 +1,75 @@
+"""A simulated model that takes batches at a steady pace, alike from Stoker and from torch's DataLoader."""
+
+import itertools
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import stoker as sk
+from racing.reader import Setting
+from racing.request import Request
+
+DEMAND = 0.85
+WARM_UP_STEPS = 30
+# Steps after the timed ones, so that a loader is as busy when the clock stops as when it starts.
+TAIL_STEPS = 64
+PREFETCH_FACTORS = (2, 8)  # torch's default, and a deep queue.
+
+
+@dataclass(frozen=True)
+class Plan:
+    cores: int
+    batch_size: int
+    steps: int
+
+    @property
+    def samples(self) -> int:
+        return (WARM_UP_STEPS + self.steps + TAIL_STEPS) * self.batch_size
+
+
+@dataclass(frozen=True)
+class Result:
+    capacity: float  # Samples a second, flat out.
+    demand: float  # The share of that which the model would take if it never waited.
+    busy: float
+
+
+def _train(loader: Iterable[object], plan: Plan, step_seconds: float) -> tuple[float, float]:
+    """The seconds that the timed steps took, and how many of them the model worked."""
+    begun = worked = 0.0
+    for step, _ in enumerate(itertools.islice(loader, WARM_UP_STEPS + plan.steps), 1):
+        start = time.perf_counter()
+        time.sleep(step_seconds)
+        worked += time.perf_counter() - start
+        if step == WARM_UP_STEPS:
+            begun, worked = time.perf_counter(), 0.0
+    return time.perf_counter() - begun, worked
+
+
+def _paced(loader: Iterable[object], plan: Plan, flat_out_seconds: float) -> Result:
+    seconds, worked = _train(loader, plan, flat_out_seconds / plan.steps / DEMAND)
+    return Result(
+        plan.steps * plan.batch_size / flat_out_seconds, flat_out_seconds / worked, worked / seconds
+    )
+
+
+def stoker(video: sk.Video, paths: Sequence[str], plan: Plan) -> Result:
+    def new_loader() -> sk.Loader:
+        return sk.Loader(sk.open(paths), {"video": video}, batch_size=plan.batch_size, threads=plan.cores)
+
+    with new_loader() as loader:
+        flat_out_seconds, _ = _train(loader, plan, 0)
+    with new_loader() as loader:
+        return _paced(loader, plan, flat_out_seconds)
+
+
+def torch_loader(peer: str, setting: Setting, requests: Sequence[Request], plan: Plan) -> dict[int, Result]:
+    """By prefetch factor, each at 85% of the capacity that it has with that factor."""
+    from torch.utils.data import DataLoader
+
+    from racing.torch_loader import PeerDataset
+
+    dataset = PeerDataset(peer, setting, requests, plan.batch_size)
+    options = {"batch_size": None, "num_workers": plan.cores, "multiprocessing_context": "fork"}
+    loaders = {factor: DataLoader(dataset, prefetch_factor=factor, **options) for factor in PREFETCH_FACTORS}
+    return {factor: _paced(loader, plan, _train(loader, plan, 0)[0]) for factor, loader in loaders.items()}
