@@ -37,14 +37,9 @@ def progress(message: str) -> None:
 
 
 def encode(path: Path, frames: int) -> None:
-    source = [
-        "-f",
-        "lavfi",
-        "-i",
-        "testsrc2=size=568x320:rate=30,noise=alls=6:allf=t",
-        "-frames:v",
-        str(frames),
-    ]
+    # Muted colours, since the peers' scalers differ too much from Stoker's on saturated ones.
+    pattern = "testsrc2=size=568x320:rate=30,hue=s=0.2,noise=c0s=6:c0f=t"
+    source = ["-f", "lavfi", "-i", pattern, "-frames:v", str(frames)]
     codec = ["-c:v", "libx264", "-preset", "veryfast", "-x264-params", "keyint=infinite:scenecut=0"]
     subprocess.run(["ffmpeg", "-nostdin", "-y", "-v", "error", *source, *codec, path], check=True)
 
@@ -92,6 +87,7 @@ def best_peer(names: Sequence[str], quick: Draw, slow: Draw) -> tuple[str, dict,
                 entrant.tune(quick, [[slow, *[quick] * 19]])
                 costs = entrant.cpu_time([quick] * 19), entrant.cpu_time([slow] * 2)
                 mean = (1 - SLOW_SHARE) * costs[0] + SLOW_SHARE * costs[1]
+                progress(f"  {1000 * mean:.1f} ms a sample with {describe(entrant.setting)}")
                 results.append((mean, name, entrant.setting, costs[1] / costs[0]))
             except ContenderError as error:
                 progress(f"{name} is left out: {error}")

@@ -57,10 +57,14 @@ def stoker(video: sk.Video, paths: Sequence[str], plan: Plan) -> Result:
     def new_loader() -> sk.Loader:
         return sk.Loader(sk.open(paths), {"video": video}, batch_size=plan.batch_size, threads=plan.cores)
 
+    def flat_out_seconds() -> float:
+        with new_loader() as loader:
+            return _train(loader, plan, 0)[0]
+
+    # The better of two, since a disturbed run would make the model's demand too easy to meet.
+    seconds = min(flat_out_seconds(), flat_out_seconds())
     with new_loader() as loader:
-        flat_out_seconds, _ = _train(loader, plan, 0)
-    with new_loader() as loader:
-        return _paced(loader, plan, flat_out_seconds)
+        return _paced(loader, plan, seconds)
 
 
 def torch_loader(peer: str, setting: Setting, requests: Sequence[Request], plan: Plan) -> dict[int, Result]:
