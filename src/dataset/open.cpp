@@ -64,7 +64,11 @@ Dataset Dataset::open(const std::string& source, const OpenOptions& options) {
   }
   NamedColumns columns = is_folder ? read_folder(path, options) : read_file(path, options);
   if (options.classes) number_classes(columns, *options.classes, path);
-  return from_columns(std::move(columns), options.root.value_or(is_folder ? path : path.parent_path()));
+  Dataset data =
+      from_columns(std::move(columns), options.root.value_or(is_folder ? path : path.parent_path()));
+  // It adds little to reading the rows, and would otherwise hold up a resume or a run's first checkpoint.
+  data.fingerprint();
+  return data;
 }
 
 Dataset Dataset::with_classes(std::span<const std::string> classes) const {
