@@ -76,7 +76,7 @@ class VideoReader:
 
     def __init__(self, source: Source) -> None:
         self._source = _path_or_content(source)
-        self._native = _core.VideoReader(
+        self._open: _core.VideoReader | None = _core.VideoReader(
             self._source if isinstance(self._source, str) else np.frombuffer(self._source, np.uint8)
         )
         if isinstance(self._source, str) and "://" not in self._source and not os.path.isabs(self._source):
@@ -90,6 +90,22 @@ class VideoReader:
     def __repr__(self) -> str:
         name = repr(self._source) if isinstance(self._source, str) else f"{len(self._source)} bytes"
         return f"<VideoReader {name}: {len(self)} frames of {self.info.height}x{self.info.width}>"
+
+    @property
+    def _native(self) -> _core.VideoReader:
+        if self._open is None:
+            raise ValueError("the reader is closed")
+        return self._open
+
+    def close(self) -> None:
+        """Lets go of the file and the decoder now, rather than when the reader is collected."""
+        self._open = None
+
+    def __enter__(self) -> "VideoReader":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
     @property
     def info(self) -> VideoInfo:

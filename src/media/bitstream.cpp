@@ -73,8 +73,21 @@ bool for_each_unit(ByteView packet, int length_bytes, Visit visit) {
   return true;
 }
 
-// Whether an H.264 SEI unit promises exact pictures from this one on.
-bool has_instant_recovery(ByteView unit) {
+// The units whose first byte passes, with their framing.
+template <typename Passes>
+Bytes select_units(ByteView packet, int length_bytes, Passes passes) {
+  Bytes kept;
+  for_each_unit(packet, length_bytes, [&](ByteView unit) {
+    const std::uint8_t* begin = unit.data() - (length_bytes > 0 ? length_bytes : 3);
+    if (passes(unit[0])) kept.insert(kept.end(), begin, unit.data() + unit.size());
+  });
+  return kept;
+}
+
+enum class Recovery { kNone, kGradual, kInstant };
+
+// Whether an H.264 SEI unit promises exact pictures from this one on, or only later.
+Recovery recovery_of(ByteView unit) {
   constexpr std::size_t kRecoveryPoint = 6;
   Bytes sei;
   for (std::size_t i = 1; i < unit.size(); ++i) {
@@ -91,11 +104,11 @@ bool has_instant_recovery(ByteView unit) {
     const std::size_t size = number();
     if (type == kRecoveryPoint) {
       BitReader reader(ByteView(sei).subspan(at));
-      return reader.exp_golomb() == 0 && reader.bits(1) == 1;
+      return reader.exp_golomb() == 0 && reader.bits(1) == 1 ? Recovery::kInstant : Recovery::kGradual;
     }
     at += size;
   }
-  return false;
+  return Recovery::kNone;
 }
 
 // FFmpeg works around bugs of old x264 builds, but only after it has met their name in the first packet.
@@ -307,7 +320,7 @@ PacketFacts BitstreamInspector::inspect_h264(ByteView packet) const {
   int pictures = 0;
   bool idr = false;
   bool all_intra = true;
-  bool recovers = false;
+  Recovery recovery = Recovery::kNone;
   bool needed = false;
   const bool framed = for_each_unit(packet, length_bytes_, [&](ByteView unit) {
     const int type = unit[0] & 0x1f;
@@ -320,7 +333,7 @@ PacketFacts BitstreamInspector::inspect_h264(ByteView packet) const {
       facts.has_b_picture = facts.has_b_picture || slice_type == 1;
       needed = needed || (unit[0] & 0x60) != 0;
     } else if (type == kSei) {
-      recovers = recovers || has_instant_recovery(unit);
+      recovery = std::max(recovery, recovery_of(unit));
       facts.irregular = facts.irregular || needs_x264_workaround(unit, setup_.profile);
     } else if (type == kSps || type == kPps) {
       facts.has_sequence_header = facts.has_sequence_header || type == kSps;
@@ -332,7 +345,8 @@ PacketFacts BitstreamInspector::inspect_h264(ByteView packet) const {
   // FFmpeg also takes start codes where the header announces lengths.
   if (!framed && as_text(packet).starts_with("\0\0\0\1"sv)) return {.irregular = true};
   if (!framed) return {.broken = true};
-  facts.clean_start = pictures > 0 && (idr || (recovers && all_intra));
+  facts.clean_start = pictures > 0 && (idr || (recovery == Recovery::kInstant && all_intra));
+  facts.recovery_point = pictures > 0 && recovery != Recovery::kNone;
   facts.disposable = pictures > 0 && !needed && !facts.new_parameters;
   facts.irregular = facts.irregular || pictures != 1;
   return facts;
@@ -412,13 +426,15 @@ bool BitstreamInspector::has_hole(ByteView packet, bool zeros_follow) const {
 }
 
 Bytes BitstreamInspector::without_sei(ByteView packet) const {
-  Bytes kept;
-  for_each_unit(packet, length_bytes_, [&](ByteView unit) {
-    if (const int type = unit[0] >> 1 & 0x3f; type == 39 || type == 40) return;
-    const std::uint8_t* begin = unit.data() - (length_bytes_ > 0 ? length_bytes_ : 3);
-    kept.insert(kept.end(), begin, unit.data() + unit.size());
+  return select_units(packet, length_bytes_,
+                      [](std::uint8_t header) { return header >> 1 != 39 && header >> 1 != 40; });
+}
+
+Bytes BitstreamInspector::parameter_sets(ByteView packet) const {
+  return select_units(packet, length_bytes_, [codec = setup_.codec_id](std::uint8_t header) {
+    if (codec == AV_CODEC_ID_H264) return (header & 0x1f) == 7 || (header & 0x1f) == 8;
+    return codec == AV_CODEC_ID_HEVC && header >> 1 >= 32 && header >> 1 <= 34;
   });
-  return kept;
 }
 
 }  // namespace stoker

@@ -16,6 +16,8 @@ std::size_t end_of_zero_run(ByteView bytes, std::size_t from, std::size_t length
 struct PacketFacts {
   /// Its picture, and every picture shown after it, needs no earlier packet.
   bool clean_start = false;
+  /// Pictures become whole some time after decoding starts here.
+  bool recovery_point = false;
   /// Nothing refers to it, so it can be left out if its own picture is not wanted.
   bool disposable = false;
   /// It shows no picture.
@@ -45,6 +47,8 @@ class BitstreamInspector {
 
   /// An HEVC packet without its SEI messages.
   Bytes without_sei(ByteView packet) const;
+  /// The parameter sets of an H.264 or HEVC packet, framed as they are there. Empty for other codecs.
+  Bytes parameter_sets(ByteView packet) const;
 
  private:
   PacketFacts inspect_h264(ByteView packet) const;

@@ -45,7 +45,7 @@ std::vector<std::unique_ptr<Decoder>>& idle_decoders() {  // The one used last i
 std::uint64_t DecodedPicture::checksum() const {
   const auto format = static_cast<AVPixelFormat>(frame->format);
   const AVPixFmtDescriptor& layout = *av_pix_fmt_desc_get(format);
-  const std::array<int, 3> shape{frame->width, frame->height, frame->format};
+  const std::array<int, 3> shape{frame->width, frame->height, layout.comp[0].depth};
   std::uint64_t sum = XXH3_64bits(shape.data(), sizeof shape);
   for (int plane = 0; plane < av_pix_fmt_count_planes(format); ++plane) {
     const int row_bytes = av_image_get_linesize(format, frame->width, plane);
@@ -112,7 +112,6 @@ void Decoder::restart(int reorder_depth, Show show) {
 bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideData* const> side_data) {
   if (bytes.empty()) return true;  // It would be taken for the end of the stream.
   const LogCapture log;
-  used_ = true;
   last_packet_ = packet;
   const int flags = key ? AV_PKT_FLAG_KEY : 0;
   int status = decode(bytes, flags, side_data);
@@ -128,18 +127,39 @@ bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideDat
 
 int Decoder::decode(ByteView bytes, int flags, std::span<const SideData* const> side_data) {
   av_packet_unref(packet_.get());
+  Bytes joined;
+  for (const SideData* data : side_data) {
+    if (data->type != SideData::kParameterSets) {
+      const auto type = static_cast<AVPacketSideDataType>(data->type);
+      std::copy(data->bytes.begin(), data->bytes.end(),
+                allocated(av_packet_new_side_data(packet_.get(), type, data->bytes.size())));
+    } else if (data->packet != last_packet_) {
+      joined = data->bytes;
+      joined.insert(joined.end(), bytes.begin(), bytes.end());
+      bytes = joined;
+    }
+  }
+  if (setup_.codec_id == AV_CODEC_ID_H264 && (flags & AV_PKT_FLAG_KEY) != 0) forget_stale_colour_tags(bytes);
   // FFmpeg makes a padded copy of a packet that owns no buffer.
   packet_->data = const_cast<std::uint8_t*>(bytes.data());
   packet_->size = static_cast<int>(bytes.size());
   packet_->pts = generation_ << 32 | last_packet_;
   packet_->flags = flags;
-  for (const SideData* data : side_data) {
-    const auto type = static_cast<AVPacketSideDataType>(data->type);
-    std::copy(data->bytes.begin(), data->bytes.end(),
-              allocated(av_packet_new_side_data(packet_.get(), type, data->bytes.size())));
-  }
+  used_ = true;
   const int status = avcodec_send_packet(context_.get(), packet_.get());
   return std::min(status, collect_pictures());
+}
+
+// H.264 would give pictures without colour tags those of the last that had some, whichever that was. Touching
+// the tags makes it drop its references, so this waits for new parameters at a picture that needs none.
+void Decoder::forget_stale_colour_tags(ByteView key) {
+  Bytes parameters = inspector_.parameter_sets(key);
+  if (parameters.empty() || parameters == last_parameters_) return;
+  const PacketFacts facts = inspector_.inspect(key);
+  if (used_ && (!facts.clean_start || facts.recovery_point)) return;
+  last_parameters_ = std::move(parameters);
+  context_->color_range = static_cast<AVColorRange>(setup_.colour_range);
+  context_->colorspace = static_cast<AVColorSpace>(setup_.colour_matrix);
 }
 
 void Decoder::drain() {
@@ -159,6 +179,10 @@ int Decoder::collect_pictures() {
       continue;
     }
     if ((context_->flags2 & AV_CODEC_FLAG2_SHOW_ALL) != 0) spare_frame_->flags &= ~AV_FRAME_FLAG_CORRUPT;
+    // H.264's "yuvj" formats outlast the part of a stream that had full range, so only the tag may count.
+    if (setup_.codec_id == AV_CODEC_ID_H264 && spare_frame_->color_range == AVCOL_RANGE_UNSPECIFIED) {
+      spare_frame_->color_range = AVCOL_RANGE_MPEG;
+    }
     const std::int64_t tag = spare_frame_->pts;
     if (tag != AV_NOPTS_VALUE && tag >> 32 != generation_) continue;
     const auto packet =

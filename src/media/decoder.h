@@ -21,7 +21,7 @@ struct DecodedPicture {
   bool concealed() const {
     return frame->decode_error_flags != 0 || (frame->flags & AV_FRAME_FLAG_CORRUPT) != 0;
   }
-  /// Of its size, format and visible pixels.
+  /// Of its size, depth and visible pixels.
   std::uint64_t checksum() const;
 };
 
@@ -52,6 +52,7 @@ class Decoder {
   friend bool honours_cuts(const CodecSetup& setup, ByteView key, const std::string& name);
 
   int decode(ByteView bytes, int flags, std::span<const SideData* const> side_data);
+  void forget_stale_colour_tags(ByteView key);
   int collect_pictures();
 
   const CodecSetup setup_;
@@ -64,6 +65,7 @@ class Decoder {
   std::int64_t generation_ = 0;
   int last_packet_ = 0;
   bool used_ = false;
+  Bytes last_parameters_;
   std::string complaint_;
 };
 

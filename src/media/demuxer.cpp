@@ -51,7 +51,7 @@ Demuxer::Demuxer(std::shared_ptr<ByteSource> source) : source_(std::move(source)
     throw DataError(source_->name(), "is a playlist that names other files, which Stoker does not follow");
   }
 
-  watches_for_holes_ = av_match_name(kind->name, "mpegts") != 0;
+  watches_for_holes_ = av_match_name(kind->name, "mpegts,mpeg") != 0;
   if (!watches_for_holes_) holes_.clear();
   AVFormatContext* format = allocated(avformat_alloc_context());
   format->pb = io_.get();

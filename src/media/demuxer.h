@@ -38,7 +38,7 @@ class Demuxer {
   bool seek_to_byte(std::int64_t offset);
   bool seek_to_time(int stream, std::int64_t ticks);
 
-  /// Where a transport stream has had zeros in place of whole packets, which FFmpeg passes over in silence.
+  /// Where a transport or program stream has long runs of zeros, which FFmpeg passes over in silence.
   const std::set<std::int64_t>& holes() const { return holes_; }
 
   const AVFormatContext& format() const { return *format_; }

@@ -52,6 +52,7 @@ class FullDecode {
  private:
   struct Sighting {
     bool clean_start = false;
+    bool recovery_point = false;
     bool overwritten = false;
     bool b_picture = false;
     bool shown = false;
@@ -64,6 +65,7 @@ class FullDecode {
     const auto [bytes, zeros_follow] = reader_->read(number, index_.packet_count() - 1);
     const PacketFacts facts = decoder_.inspector().inspect(bytes);
     sightings_[number].clean_start = facts.clean_start;
+    sightings_[number].recovery_point = facts.recovery_point;
     sightings_[number].b_picture = facts.has_b_picture;
     packet.set(Packet::kDisposable, facts.disposable);
     sightings_[number].overwritten = facts.broken || decoder_.inspector().has_hole(bytes, zeros_follow);
@@ -104,7 +106,8 @@ class FullDecode {
       // A first packet that is overwritten no longer shows that it was a key.
       const bool listed = packet.is(Packet::kKey) || (i == 0 && seen.overwritten);
       const bool known_codec = decoder_.inspector().knows_codec();
-      const bool key = seen.clean_start || (seen.key && (listed || known_codec)) ||
+      const bool key = seen.clean_start || (seen.recovery_point && seen.shown) ||
+                       (seen.key && (listed || known_codec)) ||
                        (listed && (packet.is(Packet::kDamaged) || (seen.shown && !seen.predicted)));
       packet.set(Packet::kKey, key);
       packet.set(Packet::kGradual, key && seen.predicted && !seen.clean_start);

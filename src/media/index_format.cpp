@@ -76,11 +76,11 @@ void transfer(auto& io, auto& index) {
           codec.bits_per_coded_sample, codec.bits_per_raw_sample, codec.profile, codec.field_order,
           codec.colour_range, codec.colour_matrix);
   list(codec.extradata, numbers);
-  numbers(index.trust, index.reorder_depth, index.has_raw_track, index.stream, index.end_ticks,
-          index.tick_numerator, index.tick_denominator, index.stored_size.height, index.stored_size.width,
-          index.trim[0], index.trim[1], index.trim[2], index.trim[3], index.orientation.transpose,
-          index.orientation.reverse_rows, index.orientation.reverse_columns, index.pixel_format,
-          index.aspect_numerator, index.aspect_denominator);
+  numbers(index.trust, index.reorder_depth, index.keys_need_parameters, index.has_raw_track, index.stream,
+          index.end_ticks, index.tick_numerator, index.tick_denominator, index.stored_size.height,
+          index.stored_size.width, index.trim[0], index.trim[1], index.trim[2], index.trim[3],
+          index.orientation.transpose, index.orientation.reverse_rows, index.orientation.reverse_columns,
+          index.pixel_format, index.aspect_numerator, index.aspect_denominator);
   list(index.packets, [&, end = std::int64_t{0}, frame = 0](auto& packet) mutable {
     io.number(packet.offset, end);
     io.number(packet.frame, frame);

@@ -71,7 +71,11 @@ bool mark_leading(const PacketScan& scan, VideoIndex& index) {
 // Decodes the first packets, to learn the picture's format and to see that the decoder agrees with the times.
 bool check_first_pictures(const std::shared_ptr<ByteSource>& source, const PacketScan& scan,
                           VideoIndex& index) {
-  const int count = std::min(index.packet_count(), index.reorder_depth > 0 ? index.reorder_depth + 3 : 1);
+  // Two packets of H.264 show whether each is only a field.
+  const bool h264 = index.codec.codec_id == AV_CODEC_ID_H264;
+  const int count = std::min(index.packet_count(), index.reorder_depth > 0 ? index.reorder_depth + 3
+                                                   : h264                  ? 2
+                                                                           : 1);
   const auto reader = make_packet_reader(source, index);
   auto decoder = borrow_decoder(index.codec, source->name());
   decoder->restart(index.reorder_depth);
@@ -86,10 +90,11 @@ bool check_first_pictures(const std::shared_ptr<ByteSource>& source, const Packe
     if (!accepted) return false;
     expected.push_back(i);
   }
-  // HEVC's B-slices do not say whether they are reordered, but its header says whether any may be.
-  const bool hevc = index.codec.codec_id == AV_CODEC_ID_HEVC;
-  if (hevc && decoder->context().has_b_frames > 0 && index.reorder_depth == 0 && index.frames.size() > 1)
-    return false;
+  // The codec's header allows reordering, and the times show none. Only a look at every packet can clear
+  // that, and in HEVC not even that, since its B-slices need not be reordered.
+  const bool doubt =
+      decoder->context().has_b_frames > 0 && index.reorder_depth == 0 && index.frames.size() > 1;
+  if (doubt && (!scan.saw_every_packet || index.codec.codec_id == AV_CODEC_ID_HEVC)) return false;
   decoder->drain();
 
   std::sort(expected.begin(), expected.end(),
@@ -98,8 +103,6 @@ bool check_first_pictures(const std::shared_ptr<ByteSource>& source, const Packe
   while (const auto picture = decoder->take()) {
     if (index.packets[picture->packet].is(Packet::kLeading)) continue;
     if (seen == expected.size() || picture->packet != expected[seen] || picture->concealed()) return false;
-    // Each field of such a picture may be a packet of its own.
-    if (index.codec.codec_id == AV_CODEC_ID_H264 && is_interlaced(*picture->frame)) return false;
     if (seen++ == 0) describe_first_picture(*picture, index, source->name());
   }
   if (reusable) return_decoder(std::move(decoder));

@@ -116,9 +116,10 @@ class LossAccountant {
     }
     if (damaged) {
       by_pts_ = sort_by_pts();
-    } else {  // Whichever makes the steadier clock.
+    } else {  // A few flaws, as where files were joined, are mended where they are.
       const std::int64_t flaws = count_flaws(frames());
-      by_pts_ = flaws <= count_flaws(by_dts) && flaws < std::ssize(pictures_);
+      by_pts_ =
+          flaws <= std::max(count_flaws(by_dts), std::ssize(pictures_) / 16) && flaws < std::ssize(pictures_);
     }
     if (damaged && !by_pts_ && one_to_one) sort_by_group();
     for (std::size_t i = 0; i < pictures_.size() && !by_pts_; ++i) pictures_[i].frame.ticks = by_dts[i].ticks;

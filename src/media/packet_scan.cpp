@@ -86,11 +86,12 @@ PacketScan begin_scan(const Demuxer& demuxer, const AVStream& stream, const std:
                                                           : AVRational{25, 1};
   index.tick_numerator = tick.num;
   index.tick_denominator = tick.den;
-  if ((demuxer.format().iformat->flags & AVFMT_TS_DISCONT) != 0) {
-    scan.clock.max_step = std::max<std::int64_t>(av_rescale_q(10, {1, 1}, tick), 1);
-  }
+
   scan.clock.nominal_step =
-      std::clamp<std::int64_t>(av_rescale_q(1, av_inv_q(rate), tick), 1, scan.clock.max_step);
+      std::clamp<std::int64_t>(av_rescale_q(1, av_inv_q(rate), tick), 1, scan.clock.max_step / 4);
+  if ((demuxer.format().iformat->flags & AVFMT_TS_DISCONT) != 0) {
+    scan.clock.max_step = std::max<std::int64_t>(av_rescale_q(10, {1, 1}, tick), 4 * scan.clock.nominal_step);
+  }
   return scan;
 }
 
@@ -207,6 +208,7 @@ class RegularityCheck {
       regular_ = false;
     }
     new_parameters_ = new_parameters_ || facts.new_parameters;
+    in_band_ = in_band_ || facts.has_sequence_header;
     bare_key_ = bare_key_ || (key && !facts.has_sequence_header);
     b_pictures_ = b_pictures_ || facts.has_b_picture;
     return facts;
@@ -215,12 +217,16 @@ class RegularityCheck {
   /// Parameters that come with the packets must come with every key.
   bool regular() const { return regular_ && !(new_parameters_ && bare_key_); }
   bool has_new_parameters() const { return new_parameters_; }
+  bool has_parameters_in_packets() const { return in_band_; }
+  bool has_key_without_parameters() const { return bare_key_; }
+  Bytes parameter_sets(ByteView bytes) const { return inspector_.parameter_sets(bytes); }
   bool has_b_pictures() const { return b_pictures_; }
 
  private:
   BitstreamInspector inspector_;
   bool regular_;
   bool new_parameters_ = false;
+  bool in_band_ = false;
   bool bare_key_ = false;
   bool b_pictures_ = false;
 };
@@ -233,16 +239,35 @@ void keep_honoured_cuts(const std::shared_ptr<ByteSource>& source, PacketScan& s
   for (ScannedPacket& packet : scan.packets) packet.cut = false;
 }
 
-// Zeros after the last packet are only room that a recorder did not use.
-void mark_holes(const std::set<std::int64_t>& holes, PacketScan& scan) {
+void keep_parameter_sets(Bytes sets, VideoIndex& index) {
+  if (sets.empty() || (!index.side_data.empty() && index.side_data.back().bytes == sets)) return;
+  index.side_data.push_back({index.packet_count() - 1, SideData::kParameterSets, std::move(sets)});
+}
+
+bool time_jumps_after(const PacketScan& scan, std::size_t packet) {
+  for (std::size_t i = packet + 1; i < std::min(packet + 32, scan.packets.size()); ++i) {
+    const std::int64_t before = scan.packets[i - 1].dts;
+    const std::int64_t after = scan.packets[i].dts;
+    if (before != kNoTime && after != kNoTime && after - before > scan.clock.nominal_step * 7 / 4)
+      return true;
+  }
+  return false;
+}
+
+// Zeros after the last packet are only room that a recorder did not use. A program stream may be padded with
+// them anywhere.
+void mark_holes(const Demuxer& demuxer, PacketScan& scan) {
+  const std::set<std::int64_t>& holes = demuxer.holes();
+  const bool may_be_padding = demuxer.is("mpeg");
   std::vector<Packet>& packets = scan.index.packets;
   auto hole = holes.begin();
-  for (std::size_t i = 1; i < packets.size(); ++i) {
+  for (std::size_t i = 1, previous = 0; i < packets.size(); ++i) {
     for (; hole != holes.end() && *hole < packets[i].offset; ++hole) {
-      if (*hole < packets[0].offset) continue;
-      packets[i - 1].set(Packet::kDamaged);
-      scan.packets[i - 1].before_trouble = true;
+      if (*hole < packets[0].offset || (may_be_padding && !time_jumps_after(scan, previous))) continue;
+      packets[previous].set(Packet::kDamaged);
+      scan.packets[previous].before_trouble = true;
     }
+    if (packets[i].offset > packets[previous].offset) previous = i;
   }
 }
 
@@ -278,14 +303,17 @@ std::optional<PacketScan> scan_mp4_header(const std::shared_ptr<ByteSource>& sou
   scan.truncated = index.packets.size() < scan.packets.size();
 
   const auto reader = make_packet_reader(source, index);
-  int keys = 0;
-  for (int i = 0; i < index.packet_count() && (i < kInspectedPackets || keys < 2); ++i) {
+  const int last_key = index.key_at_or_before(index.packet_count() - 1);
+  for (int i = 0, keys = 0; i < index.packet_count(); ++i) {
     const bool key = index.packets[i].is(Packet::kKey);
     keys += key ? 1 : 0;
-    if (i >= kInspectedPackets && !key) continue;
+    if (i >= kInspectedPackets && !(key && keys == 2) && i != last_key) continue;
     if (check.add(reader->read(i, kInspectedPackets - 1).bytes, key).hidden) return std::nullopt;
   }
   if (!scan.regular || !check.regular() || check.has_new_parameters()) return std::nullopt;
+  // Joining files leaves parameter sets in the packets, and others may come anywhere.
+  index.keys_need_parameters = check.has_parameters_in_packets();
+  if (index.keys_need_parameters && check.has_key_without_parameters()) return std::nullopt;
   if (check.has_b_pictures() && times_are_in_order(scan)) return std::nullopt;
   keep_honoured_cuts(source, scan);
   return scan;
@@ -299,6 +327,7 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
   PacketScan scan = begin_scan(demuxer, *stream, source->name());
   VideoIndex& index = scan.index;
   RegularityCheck check(index.codec);
+  scan.saw_every_packet = true;
   AviTimes avi_times(demuxer, *stream);
   scan.has_own_times = scan.has_packet_table || avi_times.has_index() || demuxer.is("matroska") ||
                        demuxer.is("mpegts") || demuxer.is("flv") || demuxer.is("nut");
@@ -320,7 +349,10 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
     record(*packet, scan, source->name());
     const ByteView bytes(packet->data, packet->size);
     index.marks.push_back({packet->dts, XXH3_64bits(bytes.data(), bytes.size())});
-    scan.packets.back().hidden = check.add(bytes, index.packets.back().is(Packet::kKey)).hidden;
+    const PacketFacts facts = check.add(bytes, index.packets.back().is(Packet::kKey));
+    scan.packets.back().hidden = facts.hidden;
+    if (facts.has_sequence_header && check.has_new_parameters())
+      keep_parameter_sets(check.parameter_sets(bytes), index);
     scan.truncated = ends_inside_transport_packet(*source, demuxer, *packet);
     if (const auto offset = offsets ? locate(*source, *packet, scratch) : std::nullopt) {
       offsets->push_back(*offset);
@@ -335,7 +367,7 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
   }
   if (scan.packets.empty()) demuxer.fail("has a video stream, but no frames in it");
 
-  mark_holes(input.holes(), scan);
+  mark_holes(input, scan);
   if (offsets) {
     for (int i = 0; i < index.packet_count(); ++i) index.packets[i].offset = (*offsets)[i];
     index.marks = {};
@@ -364,7 +396,7 @@ void describe_first_picture(const DecodedPicture& picture, VideoIndex& index, co
   index.stored_size = {frame.height - index.trim[0] - index.trim[1],
                        frame.width - index.trim[2] - index.trim[3]};
   index.pixel_format = frame.format;
-  // A decoder keeps these for pictures that have no tags, so one that starts later must begin with them.
+  // For later pictures that have no tags.
   index.codec.colour_range = frame.color_range;
   index.codec.colour_matrix = frame.colorspace;
   if (const AVFrameSideData* matrix = av_frame_get_side_data(&frame, AV_FRAME_DATA_DISPLAYMATRIX)) {

@@ -28,6 +28,7 @@ struct PacketScan {
   Clock clock;
   /// Nothing was seen that the timestamps could not account for.
   bool regular = true;
+  bool saw_every_packet = false;
   /// The container lists every packet, so none can go missing unnoticed.
   bool has_packet_table = false;
   /// Each packet's time is in the file, not made up by the demuxer, so lost packets leave a gap.

@@ -36,9 +36,9 @@ bool is_plain_planar(const AVPixFmtDescriptor& layout) {
 
 bool is_full_range(const AVFrame& frame) {
   const AVPixFmtDescriptor& layout = layout_of(frame);
-  if (model_of(layout) == ColourModel::kRgb || std::string_view(layout.name).starts_with("yuvj")) return true;
-  if (frame.color_range == AVCOL_RANGE_UNSPECIFIED) return model_of(layout) == ColourModel::kGrey;
-  return frame.color_range == AVCOL_RANGE_JPEG;
+  if (model_of(layout) == ColourModel::kRgb) return true;
+  if (frame.color_range != AVCOL_RANGE_UNSPECIFIED) return frame.color_range == AVCOL_RANGE_JPEG;
+  return model_of(layout) == ColourModel::kGrey || std::string_view(layout.name).starts_with("yuvj");
 }
 
 std::pair<double, double> red_and_blue_shares(AVColorSpace matrix) {

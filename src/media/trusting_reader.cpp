@@ -123,7 +123,8 @@ class TrustingReader final : public FrameReader {
       poll_interrupt();
       const PacketFacts facts =
           decoder->inspector().inspect(packets_->read(run.first_packet, run.last_packet).bytes);
-      if (facts.clean_start || facts.broken) break;
+      if (facts.broken || (facts.clean_start && (facts.has_sequence_header || !index_->keys_need_parameters)))
+        break;
       run.first_packet = index_->key_at_or_before(run.first_packet - 1);
     }
     decoder->restart(index_->reorder_depth);
@@ -143,6 +144,7 @@ class TrustingReader final : public FrameReader {
     const auto [bytes, zeros_follow] = packets_->read(number, run.last_packet);
     BitstreamInspector& inspector = pass.decoder->inspector();
     const PacketFacts facts = inspector.inspect(bytes);
+    if (facts.has_b_picture && index_->reorder_depth == 0) fail_as_misordered(packet.frame);
     if (facts.disposable && packet.frame < run.frames.back() && !wants(run, packet.frame)) return;
     if (facts.new_parameters) pass.reusable = false;
 
@@ -168,13 +170,17 @@ class TrustingReader final : public FrameReader {
       }
       if (!awaited) continue;
       if (frame_of(*picture) <= std::exchange(pass.last_shown, frame_of(*picture)) && pass.damaged.empty()) {
-        throw DataError(source_->name(),
-                        fmt::format("its timestamps contradict the order of its pictures near "
-                                    "frame {}; remux or re-encode it",
-                                    frame_of(*picture)));
+        fail_as_misordered(frame_of(*picture));
       }
       pass.ahead.push_back(std::move(*picture));
     }
+  }
+
+  [[noreturn]] void fail_as_misordered(std::int64_t frame) const {
+    throw DataError(
+        source_->name(),
+        fmt::format("its timestamps contradict the order of its pictures near frame {}; re-encode it",
+                    frame));
   }
 
   void check_damage(const Run& run) const {

@@ -70,7 +70,8 @@ class VerifyingReader final : public FrameReader {
   }
 
   void begin(int start) {
-    if (!decoder_) {
+    // A used decoder may remember headers from later in the file.
+    if (!decoder_ || !index_->side_data.empty()) {
       decoder_ = std::make_unique<Decoder>(index_->codec, source_->name());
       // Headers and the encoder's name, which switches workarounds on, often come only with the first key.
       int first_key = 0;

@@ -18,7 +18,8 @@ int VideoIndex::key_at_or_before(int packet) const {
 
 int VideoIndex::start_for(int packet) const {
   const int key = key_at_or_before(packet);
-  return packets[packet].is(Packet::kLeading) ? key_at_or_before(key - 1) : key;
+  return packets[packet].is(Packet::kLeading) || packets[key].is(Packet::kGradual) ? key_at_or_before(key - 1)
+                                                                                   : key;
 }
 
 std::optional<int> VideoIndex::damage_before(int packet) const {

@@ -61,8 +61,11 @@ struct PacketMark {
   bool operator==(const PacketMark&) const = default;
 };
 
-/// A palette or a new codec header that the container attaches to a packet.
+/// A palette or a new codec header, which holds from its packet on.
 struct SideData {
+  /// Not FFmpeg's: parameter sets that are part of the packet, kept for reads that start after it.
+  static constexpr int kParameterSets = -1;
+
   std::int32_t packet = 0;
   int type = 0;
   Bytes bytes;
@@ -82,6 +85,9 @@ struct VideoIndex {
   Trust trust = Trust::kContainer;
   /// How many pictures a decoder must hold back to show them in order.
   int reorder_depth = 0;
+
+  /// Parameter sets come with the packets and may change, so a key without them is no place to start.
+  bool keys_need_parameters = false;
 
   /// In decoding order.
   std::vector<Packet> packets;

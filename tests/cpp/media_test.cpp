@@ -71,7 +71,7 @@ TEST(Index, OnlyWhatCannotBeTrustedIsDecoded) {
        {"h264_b_pyramid.mp4", "h264_open_gop.mkv", "h264_open_gop.ts", "hevc_cra_rasl.mp4", "hevc_radl.mp4",
         "av1_gop2.mp4", "av1_hidden_frames.mp4", "vp8_altref.webm", "vp9_superframes.webm",
         "edit_list_cut.mp4", "edit_list_cut_hevc.mp4", "fragmented.mp4", "negative_cts.mp4", "vfr.mp4",
-        "mjpeg_422.avi", "prores_alpha.mov", "tail_cut.mp4"}) {
+        "mjpeg_422.avi", "prores_alpha.mov", "tail_cut.mp4", "h264_interlaced.mp4"}) {
     EXPECT_EQ(index_of_case(std::string("ok/") + name).trust, Trust::kContainer) << name;
   }
   for (const char* name :

@@ -101,3 +101,12 @@ def test_a_replaced_file_is_indexed_anew(tmp_path):
     assert len(sk.VideoReader(path)) == 10
     write_numbered(path, 2, 20)
     assert read_numbers(sk.VideoReader(path)[19]) == (2, 19)
+
+
+def test_close_lets_go_of_the_file(numbered):
+    before = len(os.listdir("/proc/self/fd"))
+    with sk.VideoReader(numbered[0]) as reader:
+        assert frames_of(reader[2]) == 2
+    assert len(os.listdir("/proc/self/fd")) <= before
+    with pytest.raises(ValueError, match="closed"):
+        reader[2]
