@@ -68,7 +68,9 @@ class FullDecode {
     sightings_[number].recovery_point = facts.recovery_point;
     sightings_[number].b_picture = facts.has_b_picture;
     packet.set(Packet::kDisposable, facts.disposable);
-    sightings_[number].overwritten = facts.broken || decoder_.inspector().has_hole(bytes, zeros_follow);
+    sightings_[number].overwritten =
+        facts.broken ||
+        decoder_.inspector().has_hole(bytes, zeros_follow || scan_.packets[number].before_trouble);
     if (sightings_[number].overwritten) return packet.set(Packet::kDamaged);
     // A few bytes stand in for a frame that was dropped, or packed in with the one before it.
     if (index_.codec.codec_id == AV_CODEC_ID_MPEG4 && packet.size <= 19) scan_.packets[number].hidden = true;

@@ -115,7 +115,7 @@ class LossAccountant {
       frame.ticks = packet.dts != kNoTime ? packet.dts : packet.pts;
     }
     if (damaged) {
-      by_pts_ = sort_by_pts();
+      by_pts_ = !scan_.guesses_pts && sort_by_pts();
     } else {  // A few flaws, as where files were joined, are mended where they are.
       const std::int64_t flaws = count_flaws(frames());
       by_pts_ =

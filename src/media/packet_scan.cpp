@@ -328,6 +328,7 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
   VideoIndex& index = scan.index;
   RegularityCheck check(index.codec);
   scan.saw_every_packet = true;
+  scan.guesses_pts = demuxer.is("avi") && index.reorder_depth > 0;
   AviTimes avi_times(demuxer, *stream);
   scan.has_own_times = scan.has_packet_table || avi_times.has_index() || demuxer.is("matroska") ||
                        demuxer.is("mpegts") || demuxer.is("flv") || demuxer.is("nut");

@@ -33,6 +33,8 @@ struct PacketScan {
   bool has_packet_table = false;
   /// Each packet's time is in the file, not made up by the demuxer, so lost packets leave a gap.
   bool has_own_times = false;
+  /// Only decoding times are, and the pictures are reordered.
+  bool guesses_pts = false;
   bool truncated = false;
 };
 
