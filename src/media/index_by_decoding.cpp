@@ -110,7 +110,7 @@ class FullDecode {
       const bool known_codec = decoder_.inspector().knows_codec();
       const bool key = seen.clean_start || (seen.recovery_point && seen.shown) ||
                        (seen.key && (listed || known_codec)) ||
-                       (listed && (packet.is(Packet::kDamaged) || (seen.shown && !seen.predicted)));
+                       (listed && (seen.shown ? !seen.predicted : !started && packet.is(Packet::kDamaged)));
       packet.set(Packet::kKey, key);
       packet.set(Packet::kGradual, key && seen.predicted && !seen.clean_start);
       started = started || key;
