@@ -39,7 +39,8 @@ class LocalFile final : public ByteSource {
  public:
   explicit LocalFile(std::string path) : path_(std::move(path)) {
     if (path_.empty()) throw DataError("''", "the path is empty");
-    if (path_.find('\0') != std::string::npos) throw DataError(path_.c_str(), "the path holds a NUL byte");
+    if (path_.find('\0') != std::string::npos)
+      throw DataError(path_.substr(0, path_.find('\0')), "the path holds a NUL byte");
     // Look before opening, since opening a pipe or a device can block for ever.
     if (::stat(path_.c_str(), &status_) != 0) fail_to_open(path_, errno);
     if (S_ISDIR(status_.st_mode)) throw DataError(path_, "is a folder, not a file");
