@@ -399,7 +399,9 @@ void describe_first_picture(const DecodedPicture& picture, VideoIndex& index, co
   index.pixel_format = frame.format;
   // For later pictures that have no tags.
   index.codec.colour_range = frame.color_range;
-  index.codec.colour_matrix = frame.colorspace;
+  // Newer FFmpegs give an untagged picture the tags of whichever is being decoded when it comes out.
+  const bool untagged = frame.colorspace == AVCOL_SPC_UNSPECIFIED && index.codec.codec_id == AV_CODEC_ID_H264;
+  index.codec.colour_matrix = untagged ? AVCOL_SPC_SMPTE170M : frame.colorspace;
   if (const AVFrameSideData* matrix = av_frame_get_side_data(&frame, AV_FRAME_DATA_DISPLAYMATRIX)) {
     index.orientation = orientation_of({matrix->data, matrix->size}).value_or(index.orientation);
   }
