@@ -152,8 +152,8 @@ std::string two_sockets(int per_socket) {
     for (const char* kind :
          {"0207 [15b3:1021]", "0680 [10de:22a3]", "0302 [10de:2330]", "0302 [10de:2330]"}) {
       xml += fmt::format(
-          "<object type=\"PCIDev\" pci_busid=\"0000:{:02x}:00.0\" pci_type=\"{} [0000:0000] a1\"/>\n",
-          bus++, kind);
+          "<object type=\"PCIDev\" pci_busid=\"0000:{:02x}:00.0\" pci_type=\"{} [0000:0000] a1\"/>\n", bus++,
+          kind);
     }
     xml += "</object>\n";
   }
