@@ -108,6 +108,7 @@ def main() -> int:
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--cores", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--peers", nargs="*", choices=ranked, default=ranked)
+    parser.add_argument("--prefetch-factor", type=int, default=2, help="the DataLoader's; 2 is its default")
     parser.add_argument("--seed", type=int, default=0, help="settles which rows are slow")
     args = parser.parse_args()
 
@@ -136,9 +137,9 @@ def main() -> int:
                 for slow, path in zip(is_slow.tolist(), paths, strict=True)
             ]
             with Process() as process:
-                results = process.call(paced_runs.torch_loader, name, setting, requests, plan, timeout=3600)
-            for factor, result in results.items():
-                show(f"DataLoader + {name}, prefetch_factor={factor}", ratio, result)
+                run = paced_runs.torch_loader, name, setting, requests, plan, args.prefetch_factor
+                theirs = process.call(*run, timeout=3600)
+            show(f"DataLoader + {name}, prefetch_factor={args.prefetch_factor}", ratio, theirs)
             print(f"{name}: {describe(setting)}")
     return int(ours.busy < TARGET)
 

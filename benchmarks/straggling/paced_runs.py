@@ -13,7 +13,6 @@ DEMAND = 0.85
 WARM_UP_STEPS = 30
 # Steps after the timed ones, so that a loader is as busy when the clock stops as when it starts.
 TAIL_STEPS = 64
-PREFETCH_FACTORS = (2, 8)  # torch's default, and a deep queue.
 
 
 @dataclass(frozen=True)
@@ -67,13 +66,19 @@ def stoker(video: sk.Video, paths: Sequence[str], plan: Plan) -> Result:
         return _paced(loader, plan, seconds)
 
 
-def torch_loader(peer: str, setting: Setting, requests: Sequence[Request], plan: Plan) -> dict[int, Result]:
-    """By prefetch factor, each at 85% of the capacity that it has with that factor."""
+def torch_loader(
+    peer: str, setting: Setting, requests: Sequence[Request], plan: Plan, prefetch: int
+) -> Result:
     from torch.utils.data import DataLoader
 
-    from racing.torch_loader import PeerDataset
+    from racing.torch_loader import PeerDataset  # The benchmark's own process does without torch.
 
     dataset = PeerDataset(peer, setting, requests, plan.batch_size)
-    options = {"batch_size": None, "num_workers": plan.cores, "multiprocessing_context": "fork"}
-    loaders = {factor: DataLoader(dataset, prefetch_factor=factor, **options) for factor in PREFETCH_FACTORS}
-    return {factor: _paced(loader, plan, _train(loader, plan, 0)[0]) for factor, loader in loaders.items()}
+    loader = DataLoader(
+        dataset,
+        batch_size=None,
+        num_workers=plan.cores,
+        prefetch_factor=prefetch,
+        multiprocessing_context="fork",
+    )
+    return _paced(loader, plan, _train(loader, plan, 0)[0])
