@@ -105,10 +105,12 @@ TEST_F(Reads, AClipReadsOnlyItsOwnPackets) {
   EXPECT_LE(highest_, last.offset + last.size + 8);
 }
 
-TEST_F(Reads, ASoundMp4IsIndexedFromItsHead) {
+TEST_F(Reads, ASoundMp4IsIndexedFromItsHeadAndLastKey) {
   std::string content = content_of(hard_case("ok/h264_b_pyramid.mp4"));
   const VideoIndex index = build_index(source_of(content));
-  std::fill(content.begin() + index.packets[13].offset, content.end(), '\xff');
+  for (int i = 13; i < index.packet_count(); ++i) {
+    if (i != 48) std::fill_n(content.begin() + index.packets[i].offset, index.packets[i].size, '\xff');
+  }
   EXPECT_EQ(build_index(source_of(content)), index);
 }
 
