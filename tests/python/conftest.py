@@ -1,9 +1,13 @@
+import signal
+
 import pytest
 from videos import hard_cases, write_numbered
 
 
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
+    # A background job starts with Ctrl-C ignored, and would pass that on to the programs under test.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("STOKER_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
