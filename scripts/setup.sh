@@ -5,7 +5,8 @@ venv=${STOKER_VENV:-$root/.venv}
 export PATH=$venv/bin:$PATH
 
 build_packages=(g++ cmake ninja-build pkg-config python3-dev python3-venv libavcodec-dev libavformat-dev
-  libavutil-dev libswscale-dev libfmt-dev libhwloc-dev libhwy-dev libutf8proc-dev libxxhash-dev nlohmann-json3-dev)
+  libavutil-dev libswresample-dev libswscale-dev libfmt-dev libhwloc-dev libhwy-dev libjpeg-dev libutf8proc-dev
+  libxxhash-dev nlohmann-json3-dev zlib1g-dev)
 
 step() { printf '\n== %s\n' "$*" >&2; }
 fail() { printf 'run: %s\n' "$*" >&2; exit 1; }

@@ -8,7 +8,23 @@
 
 namespace stoker {
 
-enum class DType { kUint8, kFloat32, kFloat16, kBFloat16, kBool, kInt64, kFloat64 };
+enum class DType {
+  kUint8,
+  kFloat32,
+  kFloat16,
+  kBFloat16,
+  kBool,
+  kInt64,
+  kFloat64,
+  kInt8,
+  kInt16,
+  kInt32,
+  kUint16,
+  kUint32,
+  kUint64,
+  kComplex64,
+  kComplex128
+};
 
 std::size_t size_of(DType dtype);
 

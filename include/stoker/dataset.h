@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "stoker/storage.h"
+
 namespace stoker {
 
 enum class ColumnType { kInt, kFloat, kBool, kText };
@@ -28,11 +30,17 @@ class Column {
 
   ColumnType type() const;
   std::int64_t size() const;
+  /// Whether each cell is a list.
+  bool is_list() const;
+  /// Whether Dataset::media() takes it.
+  bool holds_media() const;
 
   // These throw std::out_of_range outside 0..size(), and std::invalid_argument for another type.
   std::int64_t int_at(std::int64_t row) const;  ///< Also for kBool.
   double float_at(std::int64_t row) const;      ///< Also for kInt and kBool. NaN where the value is missing.
   std::string_view text_at(std::int64_t row) const;
+  /// The cell's one number, or those of its list.
+  std::vector<double> numbers_at(std::int64_t row) const;
 
   /// The values as they lie in memory, valid while any copy lives. Empty for a column of another type.
   std::span<const std::int64_t> ints() const;
@@ -106,6 +114,8 @@ class Dataset {
   /// Where the media that a cell names is to be opened. May look at the file system, and throws
   /// DataError for a Windows path that it cannot find there.
   std::string locate(const Column& column, std::int64_t row) const;
+  /// What a cell names or holds: one piece of media, or any number for a column of lists. Throws as locate().
+  std::vector<Media> media(const Column& column, std::int64_t row) const;
   /// What each source's relative paths resolve against, as an absolute path.
   const std::vector<std::string>& roots() const;
   /// Which of the concatenated datasets this row came from; 0 if there was only one.

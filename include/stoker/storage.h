@@ -3,9 +3,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace stoker {
 
@@ -36,6 +39,27 @@ class Storage {
 
   /// Throws DataError if there is no such object or it may not be read, and StorageError if the store fails.
   virtual std::shared_ptr<ByteSource> open(const std::string& location) const = 0;
+
+  struct Entry {
+    std::string name;  ///< Within the folder.
+    bool is_folder = false;
+  };
+  /// What lies directly in a folder, in any order; or nothing if `location` is no folder.
+  virtual std::optional<std::vector<Entry>> list(const std::string& /*location*/) const {
+    return std::nullopt;
+  }
+};
+
+/// One piece of media that a cell of a dataset names or holds.
+struct Media {
+  /// A path or a URL. With an `opener`, only what messages call it.
+  std::string location;
+  /// For bytes that are no object of their own, such as a cell's. Any thread may call it.
+  std::function<std::shared_ptr<ByteSource>(const Storage& storage)> opener;
+
+  std::shared_ptr<ByteSource> open(const Storage& storage) const {
+    return opener ? opener(storage) : storage.open(location);
+  }
 };
 
 /// Local files, by path or file:// URL.

@@ -3,7 +3,10 @@
 
 #include <nanobind/nanobind.h>
 
+#include <exception>
 #include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -21,8 +24,48 @@ void bind_loader(nb::module_& module);
 /// Runs `work` with the GIL released. On the main thread, Ctrl-C interrupts it.
 void without_gil(const std::function<void()>& work);
 
-/// Runs `work` with the GIL held, on a thread that has it or is inside without_gil().
+/// What `work` returns, computed with the GIL released.
+template <typename Work>
+auto released(const Work& work) {
+  decltype(work()) result{};
+  without_gil([&] { result = work(); });
+  return result;
+}
+
+/// Runs `work` with the GIL held, on any thread. One that gets here while Python is ending never returns.
+/// A Python exception leaves as a C++ one that any thread may drop, and is raised again in Python.
 void with_gil(const std::function<void()>& work);
+
+/// A Python object that any thread may copy, call and drop, without the GIL.
+class Held {
+ public:
+  explicit Held(nb::object object);
+
+  /// Needs the GIL.
+  const nb::object& get() const { return *object_; }
+
+  /// What `use(object)` returns, computed with the GIL held.
+  template <typename Use>
+  auto use(Use use) const {
+    std::optional<decltype(use(*object_))> result;
+    with_gil([&] { result.emplace(use(*object_)); });
+    return std::move(*result);  // NOLINT(bugprone-unchecked-optional-access)
+  }
+
+ private:
+  std::shared_ptr<nb::object> object_;
+};
+
+/// A Python exception on its way through C++.
+struct PythonFailure : std::exception {
+  explicit PythonFailure(Held raised) : exception(std::move(raised)) {}
+  const char* what() const noexcept override { return "a Python function raised an exception"; }
+
+  Held exception;
+};
+
+/// Makes the threads that Stoker started stay out of Python once it begins to end.
+void watch_for_exit();
 
 /// Text and file names cross as UTF-8, and bytes that are not UTF-8 survive the round trip.
 nb::str to_python(std::string_view text);

@@ -75,13 +75,6 @@ NamedColumns named(const PythonColumns& columns) {
   return result;
 }
 
-template <typename Work>
-auto released(const Work& work) {
-  decltype(work()) result;
-  without_gil([&] { result = work(); });
-  return result;
-}
-
 std::vector<std::string> texts_of(const std::vector<nb::str>& texts) {
   std::vector<std::string> result;
   result.reserve(texts.size());
@@ -118,6 +111,13 @@ void bind_column(nb::module_& module) {
                   })
       .def("is_text", [](const Column& self) { return self.type() == ColumnType::kText; })
       .def("values", values_of, "A read-only array of numbers, or a list of texts.")
+      .def(
+          "cell",
+          [](const Column& self, std::int64_t row) -> nb::object {
+            const nb::object values = values_of(self.take({&row, 1}));
+            return nb::isinstance<nb::list>(values) ? nb::object(values[0]) : values.attr("item")();
+          },
+          "One row's value, as a plain Python object.")
       .def("text_bytes",
            [](const Column& self) {
              return view_of(self, reinterpret_cast<const std::uint8_t*>(self.text_bytes().data()),

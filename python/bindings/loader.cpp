@@ -14,24 +14,6 @@
 namespace stoker::python {
 namespace {
 
-// A Python object that code without the GIL may copy, call and drop.
-class Held {
- public:
-  explicit Held(nb::object object)
-      : object_(new nb::object(std::move(object)),
-                [](nb::object* held) { with_gil([held] { delete held; }); }) {}
-
-  template <typename Use>
-  auto use(Use use) const {
-    std::optional<decltype(use(*object_))> result;
-    with_gil([&] { result.emplace(use(*object_)); });
-    return std::move(*result);  // NOLINT(bugprone-unchecked-optional-access)
-  }
-
- private:
-  std::shared_ptr<nb::object> object_;
-};
-
 Order shuffle_order(const std::optional<Column>& weights, std::optional<std::int64_t> epoch_size,
                     std::optional<std::int64_t> block) {
   Shuffle shuffle{{}, epoch_size, block};
@@ -93,14 +75,12 @@ nb::tuple batch_to_python(const Batch& batch, Framework framework) {
 
 // Even the short calls release the GIL: they may wait for a thread that is waiting for it.
 template <auto Method, typename... Arguments>
-auto released(Loader& loader, Arguments... arguments) {
-  using Result = decltype((loader.*Method)(arguments...));
-  if constexpr (std::is_void_v<Result>) {
-    without_gil([&] { (loader.*Method)(arguments...); });
+auto call(Loader& loader, Arguments... arguments) {
+  const auto work = [&] { return (loader.*Method)(arguments...); };
+  if constexpr (std::is_void_v<decltype(work())>) {
+    without_gil(work);
   } else {
-    Result result{};
-    without_gil([&] { result = (loader.*Method)(arguments...); });
-    return result;
+    return released(work);
   }
 }
 
@@ -146,21 +126,21 @@ void bind_loader(nb::module_& module) {
       .def("next",
            [](Loader& loader,
               Framework framework) -> std::optional<nb::typed<nb::tuple, nb::any, nb::ellipsis>> {
-             const std::optional<Batch> batch = released<&Loader::next>(loader);
+             const std::optional<Batch> batch = call<&Loader::next>(loader);
              if (!batch) return std::nullopt;
              return batch_to_python(*batch, framework);
            })
-      .def("skip_finished_epoch", released<&Loader::skip_finished_epoch>)
-      .def("epoch", released<&Loader::epoch>)
-      .def("set_epoch", released<&Loader::set_epoch, std::int64_t>)
-      .def("steps", released<&Loader::steps>)
-      .def("state", released<&Loader::state>)
-      .def("load_state", released<&Loader::load_state, std::string>)
+      .def("skip_finished_epoch", call<&Loader::skip_finished_epoch>)
+      .def("epoch", call<&Loader::epoch>)
+      .def("set_epoch", call<&Loader::set_epoch, std::int64_t>)
+      .def("steps", call<&Loader::steps>)
+      .def("state", call<&Loader::state>)
+      .def("load_state", call<&Loader::load_state, std::string>)
       .def("threads", &Loader::threads)
-      .def("close", released<&Loader::close>)
+      .def("close", call<&Loader::close>)
       .def("errors", [](Loader& loader) {
         nb::typed<nb::list, nb::any> errors;
-        for (const DataError& error : released<&Loader::errors>(loader)) {
+        for (const DataError& error : call<&Loader::errors>(loader)) {
           errors.append(nb::make_tuple(to_python(error.path()), to_python(error.reason()), error.row()));
         }
         return errors;

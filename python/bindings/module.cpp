@@ -18,6 +18,8 @@ void raise(const char* type_name, const Arguments&... arguments) {
 void translate(const std::exception_ptr& failure, void*) {
   try {
     std::rethrow_exception(failure);
+  } catch (const PythonFailure& error) {
+    PyErr_SetObject(error.exception.get().type().ptr(), error.exception.get().ptr());
   } catch (const DataError& error) {
     raise("DataError", to_python(error.path()), to_python(error.reason()), error.row());
   } catch (const StorageError& error) {
@@ -42,6 +44,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   module.attr("version") = STOKER_VERSION;
+  watch_for_exit();
   bind_dataset(module);
   bind_fields(module);
   bind_video_reader(module);

@@ -85,6 +85,11 @@ double Column::float_at(std::int64_t row) const {
   return type() == ColumnType::kFloat ? data_->floats[row] : static_cast<double>(int_at(row));
 }
 
+bool Column::is_list() const { return false; }
+bool Column::holds_media() const { return type() == ColumnType::kText; }
+
+std::vector<double> Column::numbers_at(std::int64_t row) const { return {float_at(row)}; }
+
 std::string_view Column::text_at(std::int64_t row) const {
   check_row(row, size());
   if (type() != ColumnType::kText) throw std::invalid_argument("the column holds numbers, not text");

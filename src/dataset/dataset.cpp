@@ -136,6 +136,10 @@ std::string Dataset::locate(const Column& column, std::int64_t row) const {
   return locate_media(root, column.text_at(row));
 }
 
+std::vector<Media> Dataset::media(const Column& column, std::int64_t row) const {
+  return {{locate(column, row)}};
+}
+
 const std::vector<std::string>& Dataset::roots() const { return data_->roots; }
 
 int Dataset::source_of(std::int64_t row) const {

@@ -42,6 +42,14 @@ struct Picture {
   std::array<Plane, 3> planes;
 };
 
+/// The rows top..bottom-1 and the columns left..right-1 of a stored picture.
+struct Region {
+  int top = 0;
+  int left = 0;
+  int bottom = 0;
+  int right = 0;
+};
+
 /// What turns a stored picture upright: first swap rows with columns, then reverse either.
 struct Orientation {
   bool transpose = false;

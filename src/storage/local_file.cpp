@@ -95,6 +95,17 @@ class LocalStorage final : public Storage {
   std::shared_ptr<ByteSource> open(const std::string& location) const override {
     return std::make_shared<LocalFile>(local_path(location));
   }
+
+  std::optional<std::vector<Entry>> list(const std::string& location) const override {
+    std::error_code failure;
+    std::filesystem::directory_iterator walk(local_path(location), failure);
+    if (failure) return std::nullopt;
+    std::vector<Entry> entries;
+    for (std::error_code unknown; !failure && walk != end(walk); walk.increment(failure))
+      entries.push_back({walk->path().filename().string(), walk->is_directory(unknown)});
+    if (failure) throw StorageError(fmt::format("{}: cannot be listed: {}", location, failure.message()));
+    return entries;
+  }
 };
 
 }  // namespace
