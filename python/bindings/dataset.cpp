@@ -36,24 +36,52 @@ nb::typed<nb::list, nb::str> list_of(const std::vector<std::string>& texts) {
   return list;
 }
 
-nb::object values_of(const Column& column) {
-  const auto size = static_cast<std::size_t>(column.size());
-  switch (column.type()) {
+nb::object item_of(const Column& items, std::int64_t item) {
+  switch (items.type()) {
     case ColumnType::kInt:
-      return view_of(column, column.ints().data(), size).cast();
+      return nb::int_(items.int_at(item));
     case ColumnType::kFloat:
-      return view_of(column, column.floats().data(), size).cast();
+      return nb::float_(items.float_at(item));
     case ColumnType::kBool:
-      return view_of(column, reinterpret_cast<const bool*>(column.bools().data()), size).cast();
+      return nb::bool_(items.int_at(item) != 0);
     case ColumnType::kText:
+      return to_python(items.text_at(item));
+    case ColumnType::kBytes:
       break;
   }
-  nb::list texts;
-  for (std::int64_t row = 0; row < column.size(); ++row) {
+  const auto [store, index] = items.blob_at(item);
+  if (store == nullptr) return nb::bytes("");
+  if (const Media media = store->media(index); !media.opener) return to_python(media.location);
+  const auto read = [&] { return items.bytes_at(item); };
+  const std::string bytes = store->is_stored() ? released(read) : read();
+  return nb::bytes(bytes.data(), bytes.size());
+}
+
+nb::object items_from(const Column& items, std::int64_t first, std::int64_t end) {
+  nb::list list;
+  for (std::int64_t item = first; item < end; ++item) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
-    texts.append(to_python(column.text_at(row)));
+    list.append(item_of(items, item));
   }
-  return {std::move(texts)};
+  return {std::move(list)};
+}
+
+nb::object cell_of(const Column& column, std::int64_t row) {
+  const auto [first, end] = column.items_of(row);
+  return column.is_list() ? items_from(column.items(), first, end) : item_of(column, row);
+}
+
+nb::object values_of(const Column& column) {
+  const auto size = static_cast<std::size_t>(column.size());
+  if (column.is_list()) {
+    nb::list cells;
+    for (std::int64_t row = 0; row < column.size(); ++row) cells.append(cell_of(column, row));
+    return {std::move(cells)};
+  }
+  if (column.holds_media()) return items_from(column, 0, column.size());
+  if (column.type() == ColumnType::kInt) return view_of(column, column.ints().data(), size).cast();
+  if (column.type() == ColumnType::kFloat) return view_of(column, column.floats().data(), size).cast();
+  return view_of(column, reinterpret_cast<const bool*>(column.bools().data()), size).cast();
 }
 
 Column column_of_texts(const nb::typed<nb::list, nb::str>& texts) {
@@ -65,6 +93,16 @@ Column column_of_texts(const nb::typed<nb::list, nb::str>& texts) {
     offsets.push_back(std::ssize(bytes));
   }
   return Column::of_texts(std::move(bytes), std::move(offsets));
+}
+
+Column column_of_bytes(const std::vector<nb::bytes>& cells) {
+  std::vector<std::int64_t> offsets{0};
+  for (const nb::bytes& cell : cells)
+    offsets.push_back(offsets.back() + static_cast<std::int64_t>(cell.size()));
+  std::string bytes;
+  bytes.reserve(offsets.back());
+  for (const nb::bytes& cell : cells) bytes.append(cell.c_str(), cell.size());
+  return Column::of_bytes(std::move(bytes), std::move(offsets));
 }
 
 using PythonColumns = std::vector<std::pair<nb::str, Column>>;
@@ -97,6 +135,7 @@ Dataset open(const nb::str& source, const Text& format, const Texts& names, std:
 }
 
 void bind_column(nb::module_& module) {
+  using namespace nb::literals;
   nb::class_<Column>(module, "Column")
       .def_static("of_ints",
                   [](const Vector<std::int64_t>& values) { return Column::of_ints(copy_of(values)); })
@@ -109,15 +148,34 @@ void bind_column(nb::module_& module) {
                   [](const Vector<std::uint8_t>& bytes, const Vector<std::int64_t>& offsets) {
                     return Column::of_texts({bytes.data(), bytes.data() + bytes.size()}, copy_of(offsets));
                   })
-      .def("is_text", [](const Column& self) { return self.type() == ColumnType::kText; })
-      .def("values", values_of, "A read-only array of numbers, or a list of texts.")
-      .def(
-          "cell",
-          [](const Column& self, std::int64_t row) -> nb::object {
-            const nb::object values = values_of(self.take({&row, 1}));
-            return nb::isinstance<nb::list>(values) ? nb::object(values[0]) : values.attr("item")();
+      .def_static("of_bytes", column_of_bytes)
+      .def_static(
+          "of_lists",
+          [](const Column& items, const Vector<std::int64_t>& offsets,
+             const std::optional<Column>& spelling) {
+            return Column::of_lists(items, copy_of(offsets), spelling);
           },
-          "One row's value, as a plain Python object.")
+          "items"_a, "offsets"_a, "spelling"_a = nb::none())
+      .def_static("concat", [](const std::vector<Column>& columns,
+                               const nb::str& name) { return Column::concat(columns, from_python(name)); })
+      .def("__len__", &Column::size)
+      .def("is_text", [](const Column& self) { return self.type() == ColumnType::kText; })
+      .def("is_bytes", [](const Column& self) { return self.type() == ColumnType::kBytes; })
+      .def("is_list", &Column::is_list)
+      .def("holds_media", &Column::holds_media)
+      .def("values", values_of, "A read-only array of numbers, or a list of the cells.")
+      .def("cell", cell_of, "One row's value, as a plain Python object.")
+      .def("take",
+           [](const Column& self, const Vector<std::int64_t>& rows) { return self.take(copy_of(rows)); })
+      .def("items", [](const Column& self) { return self.items(); })
+      .def("list_offsets",
+           [](const Column& self) {
+             return view_of(self, self.list_offsets().data(), self.list_offsets().size());
+           })
+      .def("spelling",
+           [](const Column& self) {
+             return self.spelling() != nullptr ? std::optional(*self.spelling()) : std::nullopt;
+           })
       .def("text_bytes",
            [](const Column& self) {
              return view_of(self, reinterpret_cast<const std::uint8_t*>(self.text_bytes().data()),
@@ -172,7 +230,10 @@ void bind_dataset(nb::module_& module) {
       .def("fingerprint",
            [](const Dataset& self) { return to_python(released([&] { return self.fingerprint(); })); })
       .def("locate", [](const Dataset& self, const Column& column, std::int64_t row) {
-        return to_python(released([&] { return self.locate(column, row); }));
+        std::vector<std::string> locations;
+        for (const Media& media : released([&] { return self.media(column, row); }))
+          locations.push_back(media.location);
+        return list_of(locations);
       });
 }
 

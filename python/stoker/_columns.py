@@ -1,5 +1,6 @@
 """Between Python's values and native columns."""
 
+import itertools
 import numbers
 import os
 from collections.abc import Iterable, KeysView, Mapping, Set
@@ -10,21 +11,26 @@ from numpy.typing import NDArray
 
 from stoker import _core
 
+_Bytes = bytes | bytearray | memoryview
+
 
 def is_ordered(values: object) -> bool:
     """Whether these are several values, in an order that every process agrees on."""
     unordered = isinstance(values, Set) and not isinstance(values, KeysView)
-    return isinstance(values, Iterable) and not unordered and not isinstance(values, str | bytes | Mapping)
+    return isinstance(values, Iterable) and not unordered and not isinstance(values, str | _Bytes | Mapping)
 
 
 def column_of(name: str, values: Any) -> _core.Column:
-    """A column of texts, paths or numbers. None and NaN mark what is missing."""
+    """A column of texts, paths, bytes or numbers, or of lists of them. None and NaN mark what is missing."""
     if not is_ordered(values):
         raise TypeError(f"column {name!r} must be a list or an array, not {type(values).__name__}")
     if hasattr(values, "__array__"):
         values = np.asarray(values)
+        if values.ndim == 2:
+            offsets = np.arange(len(values) + 1, dtype=np.int64) * values.shape[1]
+            return _core.Column.of_lists(_items(name, values.ravel()), offsets)
         if values.ndim != 1:
-            raise ValueError(f"column {name!r} must have one dimension, not the shape {values.shape}")
+            raise ValueError(f"column {name!r} must have one or two dimensions, not the shape {values.shape}")
         if values.dtype.kind in "biuf":
             return _numbers(name, values)
         if values.dtype.kind in "mM":
@@ -34,11 +40,16 @@ def column_of(name: str, values: Any) -> _core.Column:
     kinds = set(map(type, cells))
     if kinds <= {str}:
         return _core.Column.of_texts(cells)
+    if any(issubclass(kind, list | tuple | range | np.ndarray) or _is_tensor(kind) for kind in kinds):
+        return _lists(name, cells)
+    if any(issubclass(kind, _Bytes) for kind in kinds):
+        return _bytes(name, cells)
     if any(issubclass(kind, str | os.PathLike) for kind in kinds) or kinds == {type(None)}:
         return _core.Column.of_texts([_text(name, row, cell) for row, cell in enumerate(cells)])
     for kind in kinds - {type(None)}:
         if not issubclass(kind, numbers.Real | np.bool_):
-            raise TypeError(f"column {name!r} holds {kind.__name__}, but cells are texts, paths or numbers")
+            allowed = "texts, paths, bytes, numbers or lists of these"
+            raise TypeError(f"column {name!r} holds {kind.__name__}, but cells are {allowed}")
     if all(issubclass(kind, bool | np.bool_) for kind in kinds):
         return _numbers(name, np.array(cells, dtype=bool))
     whole = all(issubclass(kind, numbers.Integral | np.bool_) for kind in kinds)
@@ -48,12 +59,51 @@ def column_of(name: str, values: Any) -> _core.Column:
         raise _too_large(name) from None
 
 
-def _text(name: str, row: int, cell: object) -> str:
+def _is_tensor(kind: type) -> bool:
+    return hasattr(kind, "__dlpack__") and not issubclass(kind, np.generic)
+
+
+def _is_missing(cell: object) -> bool:
+    return cell is None or (isinstance(cell, float) and np.isnan(cell))
+
+
+def _items(name: str, values: Any) -> _core.Column:
+    items = column_of(name, values)
+    if items.is_list():
+        raise ValueError(f"column {name!r} holds lists of lists; flatten each cell")
+    return items
+
+
+def _lists(name: str, cells: list[Any]) -> _core.Column:
+    cells = [cell.tolist() if _is_tensor(type(cell)) else cell for cell in cells]
+    if not any(map(is_ordered, cells)):  # They were arrays without a dimension.
+        return column_of(name, cells)
+    items: list[Any] = []
+    offsets = [0]
+    for cell in cells:
+        if is_ordered(cell):
+            items += cell
+        elif not _is_missing(cell) and cell != "":
+            items.append(cell)
+        offsets.append(len(items))
+    return _core.Column.of_lists(_items(name, items), np.array(offsets, np.int64))
+
+
+def _bytes(name: str, cells: list[Any]) -> _core.Column:
+    """Cells of bytes, with any paths among them."""
+    held = np.array([isinstance(cell, _Bytes) or _is_missing(cell) for cell in cells], bool)
+    blobs = [b"" if _is_missing(cells[row]) else bytes(cells[row]) for row in np.flatnonzero(held)]
+    paths = [_text(name, int(row), cells[row], "bytes") for row in np.flatnonzero(~held)]
+    joined = _core.Column.concat([_core.Column.of_bytes(blobs), _core.Column.of_texts(paths)], name)
+    return joined.take(np.argsort(np.argsort(~held, kind="stable")))
+
+
+def _text(name: str, row: int, cell: object, held: str = "text") -> str:
     if isinstance(cell, str | os.PathLike):
         return os.fsdecode(cell)
-    if cell is None or (isinstance(cell, float) and np.isnan(cell)):
+    if _is_missing(cell):
         return ""
-    raise TypeError(f"column {name!r} holds text, but row {row} holds {type(cell).__name__}")
+    raise TypeError(f"column {name!r} holds {held}, but row {row} holds {type(cell).__name__}")
 
 
 def _numbers(name: str, values: NDArray[Any]) -> _core.Column:
@@ -70,11 +120,41 @@ def _too_large(name: str) -> ValueError:
     return ValueError(f"column {name!r} holds a number beyond 64 bits; pass it as text")
 
 
+def array_of(column: _core.Column) -> NDArray[Any]:
+    """The cells. Lists of numbers are the rows of a matrix if they have one length, and else arrays."""
+    cells: Any
+    if column.is_list():
+        items, offsets = array_of(column.items()), column.list_offsets()
+        lengths = np.diff(offsets)
+        if column.holds_media():
+            items = items.tolist()
+        elif len(lengths) and (lengths == lengths[0]).all():
+            return items.reshape(len(lengths), lengths[0])
+        cells = (items[start:end] for start, end in itertools.pairwise(offsets.tolist()))
+    elif column.holds_media():
+        cells = column.values()
+    else:
+        return np.asarray(column.values())
+    return np.fromiter(cells, object, len(column))
+
+
 def pack(column: _core.Column) -> Any:
     """Arrays that pickle without a Python object for each cell."""
+    if column.is_list():
+        spelling = column.spelling()
+        return {
+            "items": pack(column.items()),
+            "offsets": column.list_offsets(),
+            "spelling": None if spelling is None else pack(spelling),
+        }
     return (column.text_bytes(), column.text_offsets()) if column.is_text() else column.values()
 
 
 def unpack(name: str, packed: Any) -> _core.Column:
     """The inverse of `pack`."""
+    if isinstance(packed, dict):
+        spelling = None if packed["spelling"] is None else unpack(name, packed["spelling"])
+        return _core.Column.of_lists(unpack(name, packed["items"]), packed["offsets"], spelling)
+    if isinstance(packed, list):
+        return _bytes(name, packed)
     return _core.Column.of_packed_texts(*packed) if isinstance(packed, tuple) else _numbers(name, packed)

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stoker import _core
-from stoker._columns import column_of, is_ordered, pack, unpack
+from stoker._columns import array_of, column_of, is_ordered, pack, unpack
 
 StrPath = str | os.PathLike[str]
-Format = Literal["folder", "files", "csv", "tsv", "list", "json", "jsonl"]
+Format = Literal["folder", "files", "frames", "csv", "tsv", "list", "json", "jsonl"]
 
 
 class Dataset:
@@ -33,13 +33,12 @@ class Dataset:
         return f"<stoker.Dataset of {len(self):,} rows: {', '.join(self.columns)}>"
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """A column, as a read-only array of int64, float64, bool or `str` objects."""
+        """A column, as a read-only array of int64, float64, bool, or objects: `str`, `bytes` or lists."""
         if not isinstance(name, str):
             raise TypeError("a Dataset is indexed by a column's name; choose rows with take() or filter()")
         # Kept, so that `data["path"][i]` in a loop does not convert the column at every turn.
         if name not in self._arrays:
-            column = self._native.column(name)
-            array = np.asarray(column.values(), dtype=object if column.is_text() else None)
+            array = array_of(self._native.column(name))
             array.flags.writeable = False
             self._arrays[name] = array
         return self._arrays[name]
@@ -80,9 +79,16 @@ class Dataset:
         sources: NDArray[np.int32] = self._native.sources()
         return sources if len(sources) else np.broadcast_to(np.int32(0), len(self))
 
-    def locate(self, row: int, column: str = "path") -> str:
-        """The path at which this row's media is opened. A negative row counts from the end."""
-        return self._native.locate(self._native.column(column), self._positions([operator.index(row)])[0])
+    def locate(self, row: int, column: str = "path", item: int = 0) -> str:
+        """The path at which this row's media is opened. A negative row counts from the end.
+
+        Where the cell is a list, `item` says which of it.
+        """
+        position = self._positions([operator.index(row)])[0]
+        locations = self._native.locate(self._native.column(column), position)
+        if not -len(locations) <= item < len(locations):
+            raise IndexError(f"there is no item {item} among the {len(locations)} of row {row}")
+        return locations[item]
 
     def take(self, rows: Iterable[int] | slice) -> "Dataset":
         """These rows, in this order. Rows may repeat, and negative ones count from the end."""
@@ -221,6 +227,6 @@ def _columns_of(source: object) -> list[tuple[str, _core.Column]]:
     if not is_ordered(source):
         raise TypeError(f"source must be a path, a list of paths or a dict, not {type(source).__name__}")
     paths = column_of("path", source)
-    if not paths.is_text():
-        raise TypeError("a list must hold paths, not numbers")
+    if not paths.holds_media():
+        raise TypeError("a list must hold paths or bytes, not numbers")
     return [("path", paths)]

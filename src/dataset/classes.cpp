@@ -15,12 +15,16 @@
 namespace stoker {
 
 void number_classes(NamedColumns& columns, std::span<const std::string> classes, const std::string& source) {
-  const Column* given = find_column(columns, "class");
-  if (given == nullptr) given = find_column(columns, "label");
-  if (given == nullptr) {
+  const Column* found_column = find_column(columns, "class");
+  if (found_column == nullptr) found_column = find_column(columns, "label");
+  if (found_column == nullptr) {
     throw std::invalid_argument(
         fmt::format("classes= needs a column 'label' or 'class', but {} has neither", source));
   }
+
+  // A row may have several labels.
+  const Column cells = *found_column;
+  const Column* given = &cells.items();
 
   // A column of numbers holds names if the classes are named by numbers, and otherwise holds positions.
   const bool is_text = given->type() == ColumnType::kText;
@@ -37,20 +41,22 @@ void number_classes(NamedColumns& columns, std::span<const std::string> classes,
   }
 
   std::vector<std::int64_t> labels(given->size());
-  for (std::int64_t row = 0; row < given->size(); ++row) {
+  for (std::int64_t row = 0; row < cells.size(); ++row) {
     poll_at(row);
-    const std::string key = is_text ? composed(given->text_at(row)) : key_of(given->float_at(row));
-    const auto found = positions.find(key);
-    if (found == positions.end()) {
-      throw DataError(
-          source, fmt::format("the class {} is not among the {} in classes=", excerpt(key), classes.size()),
-          row);
+    for (auto [item, end] = cells.items_of(row); item < end; ++item) {
+      const std::string key = is_text ? composed(given->text_at(item)) : key_of(given->float_at(item));
+      const auto found = positions.find(key);
+      if (found == positions.end()) {
+        throw DataError(
+            source, fmt::format("the class {} is not among the {} in classes=", excerpt(key), classes.size()),
+            row);
+      }
+      labels[item] = found->second;
     }
-    labels[row] = found->second;
   }
   Column names = Column::of_texts({classes.begin(), classes.end()}).take(labels);
-  set_column(columns, "label", Column::of_ints(std::move(labels)));
-  set_column(columns, "class", std::move(names));
+  set_column(columns, "label", cells.with_items(Column::of_ints(std::move(labels))));
+  set_column(columns, "class", cells.with_items(std::move(names)));
 }
 
 }  // namespace stoker

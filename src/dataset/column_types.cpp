@@ -104,6 +104,12 @@ std::optional<std::int64_t> doubtful_row(const Column& texts, const NumberStyle&
 
 }  // namespace
 
+Column typed_column(std::string_view name, const Column& texts) {
+  if (is_always_text(name)) return texts;
+  if (auto bools = as_bools(texts)) return *bools;
+  return as_numbers(texts, Notation::kPlain, is_label(name)).value_or(texts);
+}
+
 NamedColumns typed_columns(TextTable table, const NumberStyle& style, const std::string& file) {
   NamedColumns columns;
   std::vector<Undecided> undecided;

@@ -17,4 +17,7 @@ struct NumberStyle {
 /// Throws DataError where a number can be read two ways and nothing in the table says which.
 NamedColumns typed_columns(TextTable table, const NumberStyle& style, const std::string& file);
 
+/// One column by the same rules, with numbers as JSON writes them.
+Column typed_column(std::string_view name, const Column& texts);
+
 }  // namespace stoker

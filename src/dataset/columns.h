@@ -18,7 +18,8 @@ const Column* find_column(const NamedColumns& columns, std::string_view name);
 /// Replaces the column of that name, or adds one at the end.
 void set_column(NamedColumns& columns, std::string_view name, Column column);
 
-/// The rows of one table after another's. Where a table lacks a column, text is empty and numbers are NaN.
+/// The rows of one table after another's. Where a table lacks a column, numbers are NaN and other cells are
+/// empty. Single values join lists as lists of one, and text joins bytes as paths.
 /// Throws std::invalid_argument if a column is text in one table and numbers in another.
 NamedColumns stack(std::span<const NamedColumns> tables);
 

@@ -11,14 +11,51 @@
 #include "dataset/fingerprint.h"
 #include "dataset/media_path.h"
 #include "dataset/rows.h"
+#include "stoker/errors.h"
+#include "storage/location.h"
 
 namespace stoker {
+namespace {
+
+// A cell's bytes, under the name that their row gives them.
+class Renamed final : public ByteSource {
+ public:
+  Renamed(std::shared_ptr<ByteSource> source, std::string name)
+      : source_(std::move(source)), name_(std::move(name)) {}
+
+  const std::string& name() const override { return name_; }
+  std::uint64_t size() const override { return source_->size(); }
+  Identity identity() const override { return source_->identity(); }
+  std::size_t read_at(std::uint64_t offset, std::span<std::byte> out) const override {
+    return source_->read_at(offset, out);
+  }
+
+ private:
+  std::shared_ptr<ByteSource> source_;
+  std::string name_;
+};
+
+Media named(const Media& media, const std::string& name) {
+  return {name, [opener = media.opener, name](const Storage& storage) -> std::shared_ptr<ByteSource> {
+            if (!opener) throw DataError(name, "the cell is empty");
+            return std::make_shared<Renamed>(opener(storage), name);
+          }};
+}
+
+Media bound_to(const Media& media, const std::shared_ptr<const Storage>& storage) {
+  return {media.location, [media, storage](const Storage&) { return media.open(*storage); }};
+}
+
+}  // namespace
 
 struct Dataset::Data {
   std::int64_t size = 0;
   std::vector<std::string> names;
   std::vector<Column> columns;
   std::vector<std::string> roots;
+  std::vector<std::string> versions;
+  std::vector<std::shared_ptr<const Storage>> storages;
+  std::shared_ptr<const Storage> storage;
   // Both are empty when there is one source.
   std::vector<std::int32_t> sources;
   std::vector<std::vector<std::int64_t>> rows_of_source;
@@ -37,6 +74,16 @@ Dataset Dataset::from_columns(NamedColumns columns, const std::string& root) {
 
 Dataset Dataset::from_sources(NamedColumns columns, std::vector<std::string> roots,
                               std::vector<std::int32_t> sources) {
+  const std::size_t count = roots.size();
+  return assemble(std::move(columns), std::move(roots), std::move(sources), std::vector<std::string>(count),
+                  std::vector<std::shared_ptr<const Storage>>(count));
+}
+
+Dataset Dataset::assemble(NamedColumns columns, std::vector<std::string> roots,
+                          std::vector<std::int32_t> sources, std::vector<std::string> versions,
+                          std::vector<std::shared_ptr<const Storage>> storages) {
+  if (versions.size() != roots.size() || storages.size() != roots.size())
+    throw std::invalid_argument("every source needs one version and one storage");
   auto data = std::make_shared<Data>();
   data->size = columns.empty() ? 0 : columns.front().second.size();
   std::unordered_set<std::string> seen;
@@ -64,6 +111,11 @@ Dataset Dataset::from_sources(NamedColumns columns, std::vector<std::string> roo
   }
   for (std::string& root : roots) root = absolute_root(root);
   data->roots = std::move(roots);
+  data->versions = std::move(versions);
+  const auto given =
+      std::find_if(storages.begin(), storages.end(), [](const auto& storage) { return storage != nullptr; });
+  data->storage = given == storages.end() ? default_storage() : *given;
+  data->storages = std::move(storages);
   return Dataset(std::move(data));
 }
 
@@ -95,13 +147,21 @@ Dataset Dataset::take(std::span<const std::int64_t> rows) const {
   }
   NamedColumns table = columns();
   for (auto& [name, column] : table) column = column.take(rows);
-  return from_sources(std::move(table), data_->roots, std::move(taken_sources));
+  return assemble(std::move(table), roots(), std::move(taken_sources), versions(), storages());
 }
 
 Dataset Dataset::with_columns(const NamedColumns& columns) const {
   NamedColumns table = this->columns();
   for (const auto& [name, column] : columns) set_column(table, name, column);
-  return from_sources(std::move(table), data_->roots, data_->sources);
+  return assemble(std::move(table), roots(), data_->sources, versions(), storages());
+}
+
+Dataset Dataset::with_versions(std::vector<std::string> versions) const {
+  return assemble(columns(), roots(), data_->sources, std::move(versions), storages());
+}
+
+Dataset Dataset::with_storages(std::vector<std::shared_ptr<const Storage>> storages) const {
+  return assemble(columns(), roots(), data_->sources, versions(), std::move(storages));
 }
 
 Dataset Dataset::concat(std::span<const Dataset> datasets) {
@@ -109,14 +169,19 @@ Dataset Dataset::concat(std::span<const Dataset> datasets) {
   std::vector<NamedColumns> tables;
   std::vector<std::string> roots;
   std::vector<std::int32_t> sources;
+  std::vector<std::string> versions;
+  std::vector<std::shared_ptr<const Storage>> storages;
   for (const Dataset& dataset : datasets) {
     tables.push_back(dataset.columns());
     const auto first_source = static_cast<std::int32_t>(roots.size());
     for (std::int64_t row = 0; row < dataset.size(); ++row)
       sources.push_back(first_source + dataset.source_of(row));
     roots.insert(roots.end(), dataset.roots().begin(), dataset.roots().end());
+    versions.insert(versions.end(), dataset.versions().begin(), dataset.versions().end());
+    storages.insert(storages.end(), dataset.storages().begin(), dataset.storages().end());
   }
-  return from_sources(stack(tables), std::move(roots), std::move(sources));
+  return assemble(stack(tables), std::move(roots), std::move(sources), std::move(versions),
+                  std::move(storages));
 }
 
 std::string Dataset::fingerprint() const {
@@ -130,17 +195,48 @@ std::string Dataset::fingerprint() const {
 }
 
 std::string Dataset::locate(const Column& column, std::int64_t row) const {
-  const std::string& root = data_->roots[source_of(row)];
-  // Files may be named by bare numbers.
-  if (column.type() == ColumnType::kInt) return locate_media(root, std::to_string(column.int_at(row)));
-  return locate_media(root, column.text_at(row));
+  if (column.is_list()) throw std::invalid_argument("the column holds lists, not one path in each row");
+  return media(column, row).front().location;
 }
 
 std::vector<Media> Dataset::media(const Column& column, std::int64_t row) const {
-  return {{locate(column, row)}};
+  const int source = source_of(row);
+  const Column& items = column.items();
+  const auto [first, end] = column.items_of(row);
+  const auto name_of = [&, first = first](std::int64_t item) {
+    std::string name = "a column";
+    for (std::size_t i = 0; i < data_->columns.size(); ++i) {
+      if (data_->columns[i].data_ == column.data_) name = fmt::format("column '{}'", data_->names[i]);
+    }
+    return column.is_list() ? fmt::format("<{}, row {}, item {}>", name, row, item - first)
+                            : fmt::format("<{}, row {}>", name, row);
+  };
+  const auto media_of = [&](std::int64_t item) -> Media {
+    const std::string& root = data_->roots[source];
+    // Files may be named by bare numbers.
+    if (items.type() == ColumnType::kInt) return {locate_media(root, std::to_string(items.int_at(item)))};
+    if (items.type() != ColumnType::kBytes) return {locate_media(root, items.text_at(item))};
+    const auto [store, index] = items.blob_at(item);
+    Media media = store == nullptr ? Media{} : store->media(index);
+    if (media.location.empty()) return named(media, name_of(item));
+    if (!media.opener) media.location = locate_media(root, media.location);
+    return media;
+  };
+
+  std::vector<Media> all;
+  const std::shared_ptr<const Storage>& own = data_->storages[source];
+  for (std::int64_t item = first; item < end; ++item) {
+    Media& media = all.emplace_back(media_of(item));
+    if (is_url(media.location) && storage() != (own ? own : default_storage()))
+      media = bound_to(media, own ? own : default_storage());
+  }
+  return all;
 }
 
+const std::shared_ptr<const Storage>& Dataset::storage() const { return data_->storage; }
+const std::vector<std::shared_ptr<const Storage>>& Dataset::storages() const { return data_->storages; }
 const std::vector<std::string>& Dataset::roots() const { return data_->roots; }
+const std::vector<std::string>& Dataset::versions() const { return data_->versions; }
 
 int Dataset::source_of(std::int64_t row) const {
   check_row(row, size());

@@ -45,6 +45,16 @@ class Hasher {
 void add_values(Hasher& hasher, const Column& column) {
   // Which NaN an operation yields depends on the CPU.
   constexpr std::uint64_t kOneNan = 0x7ff8'0000'0000'0000;
+  if (column.spelling() != nullptr) {
+    add_values(hasher, *column.spelling());
+    return;
+  }
+  if (column.is_list()) {
+    hasher.add('l');
+    hasher.add_all(column.list_offsets());
+    if (column.items().size() > 0) add_values(hasher, column.items());
+    return;
+  }
   switch (column.type()) {
     case ColumnType::kInt:
       hasher.add('i');
@@ -60,6 +70,14 @@ void add_values(Hasher& hasher, const Column& column) {
     case ColumnType::kBool:
       hasher.add('b');
       hasher.add_all(column.bools());
+      break;
+    case ColumnType::kBytes:
+      hasher.add('y');
+      for (std::int64_t row = 0; row < column.size(); ++row) {
+        if (row % 64 == 0) poll_interrupt();
+        const auto [store, index] = column.blob_at(row);
+        hasher.add(store == nullptr ? 0 : store->digest(index));
+      }
       break;
     case ColumnType::kText:
       hasher.add('t');

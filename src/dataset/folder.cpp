@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 #include <stdexcept>
+#include <unordered_set>
 
 #include "dataset/columns.h"
 #include "dataset/folder_walk.h"
@@ -36,6 +37,22 @@ void keep_main_kind(Files& files) {
     std::erase_if(files, [&](const auto& file) { return file.kind != kind && file.kind != MediaKind::kGif; });
     return;
   }
+}
+
+// Each folder that holds pictures takes their place.
+Files folders_of_frames(const Files& files, const std::filesystem::path& folder) {
+  Files folders;
+  std::unordered_set<std::string_view> seen;
+  for (const auto& file : files) {
+    poll_at(std::ssize(seen) + 1);
+    const std::size_t slash = file.path.rfind('/');
+    if (file.kind != MediaKind::kImage || slash == std::string::npos) continue;
+    if (seen.insert(std::string_view(file.path).substr(0, slash)).second)
+      folders.push_back({file.path.substr(0, slash), MediaKind::kVideo, file.folder_caption});
+  }
+  if (folders.empty())
+    throw DataError(folder, "has no sub-folder of pictures, so format='frames' finds no videos");
+  return folders;
 }
 
 // The name of the folder that `path` is in, `level` steps from the top. Empty if it does not lie so deep.
@@ -93,6 +110,7 @@ std::string read_caption(const std::string& path) {
 NamedColumns columns_of_files(Files files, const std::filesystem::path& folder, const OpenOptions& options) {
   refuse_table_options(options, fmt::format("{} is a folder without a metadata file", folder.string()));
   if (files.empty()) throw DataError(folder, "holds no videos, images or other media, at any depth");
+  if (options.format == "frames") files = folders_of_frames(files, folder);
   keep_main_kind(files);
   const auto any = [&](auto test) { return std::any_of(files.begin(), files.end(), test); };
   NamedColumns columns{
@@ -135,24 +153,25 @@ NamedColumns columns_of_metadata(const std::string& name, const std::filesystem:
   const std::string prefix = name.substr(0, name.rfind('/') + 1);
   if (prefix.empty()) return columns;
 
+  const std::int64_t rows = paths->size();
   TextCells from_top;
-  TextCells splits;
-  for (std::int64_t row = 0; row < paths->size(); ++row) {
-    poll_at(row);
-    const std::string cell(paths->text_at(row));
+  for (std::int64_t item = 0; item < paths->items().size(); ++item) {
+    poll_at(item);
+    const std::string cell(paths->items().text_at(item));
     from_top.add(is_relative(cell) ? prefix + cell : cell);
-    splits.add(folder_at(name, 0));
   }
-  set_column(columns, "path", std::move(from_top).finish());
-  if (is_split(name) && find_column(columns, "split") == nullptr)
-    set_column(columns, "split", std::move(splits).finish());
+  set_column(columns, "path", paths->with_items(std::move(from_top).finish()));
+  if (is_split(name) && find_column(columns, "split") == nullptr) {
+    const Column split = Column::of_texts({std::string(folder_at(name, 0))});
+    set_column(columns, "split", split.take(std::vector<std::int64_t>(rows)));
+  }
   return columns;
 }
 
 }  // namespace
 
 NamedColumns read_folder(const std::string& folder, const OpenOptions& options) {
-  FolderContents contents = walk_folder(folder, options.format != "files");
+  FolderContents contents = walk_folder(folder, options.format != "files" && options.format != "frames");
   if (contents.metadata.empty()) return columns_of_files(std::move(contents.media), folder, options);
   // A picture may only illustrate the data set's description.
   const auto is_unlisted = [](const auto& file) {

@@ -77,12 +77,12 @@ class Walk {
       : root_(root.ends_with('/') ? root : root + '/'), heed_metadata_(heed_metadata) {}
 
   FolderContents run() && {
-    enter("");
+    enter("", "");
     return std::move(contents_);
   }
 
  private:
-  void enter(const std::string& prefix) {
+  void enter(const std::string& prefix, const std::string& caption) {
     struct stat status {};
     if (::stat((root_ + prefix).c_str(), &status) != 0) fail_to_list(root_ + prefix, errno);
     const std::pair identity(status.st_dev, status.st_ino);
@@ -91,7 +91,7 @@ class Walk {
     const std::vector<Entry> entries = list(root_ + prefix);
     if (heed_metadata_ && take_metadata(entries, prefix)) return;
     ancestors_.push_back(identity);
-    take_media(entries, prefix);
+    take_media(entries, prefix, caption);
     ancestors_.pop_back();
   }
 
@@ -109,21 +109,25 @@ class Walk {
     return found != nullptr;
   }
 
-  void take_media(const std::vector<Entry>& entries, const std::string& prefix) {
+  void take_media(const std::vector<Entry>& entries, const std::string& prefix,
+                  const std::string& folder_caption) {
     std::unordered_map<std::string, std::string_view> captions;
     for (const Entry& entry : entries) {
       if (!entry.is_folder && is_one_of(extension_of(entry.name), {"txt"})) {
         captions[composed(stem_of(entry.name))] = entry.name;
       }
     }
+    const auto caption_of = [&](std::string_view stem) {
+      const auto caption = captions.find(composed(stem));
+      return caption == captions.end() ? "" : prefix + std::string(caption->second);
+    };
     for (const Entry& entry : entries) {
       poll_at(std::ssize(contents_.media));
       if (entry.is_folder) {
-        enter(prefix + entry.name + '/');
+        enter(prefix + entry.name + '/', caption_of(entry.name));
       } else if (const MediaKind kind = media_kind_of(entry.name); kind != MediaKind::kNone) {
-        const auto caption = captions.find(composed(stem_of(entry.name)));
-        contents_.media.push_back({prefix + entry.name, kind,
-                                   caption == captions.end() ? "" : prefix + std::string(caption->second)});
+        contents_.media.push_back(
+            {prefix + entry.name, kind, caption_of(stem_of(entry.name)), folder_caption});
       }
     }
   }

@@ -12,7 +12,8 @@ struct FolderContents {
   struct File {
     std::string path;
     MediaKind kind = MediaKind::kNone;
-    std::string caption;  ///< The path of the text file with the same stem, if there is one.
+    std::string caption;         ///< The path of the text file with the same stem, if there is one.
+    std::string folder_caption;  ///< Likewise of the text file that is named after its folder.
   };
   std::vector<File> media;
   std::vector<std::string> metadata;

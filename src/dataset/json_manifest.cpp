@@ -7,9 +7,11 @@
 #include <unordered_map>
 #include <utility>
 
+#include "dataset/column_types.h"
 #include "dataset/json_rows.h"
 #include "dataset/manifest_limits.h"
 #include "dataset/media_names.h"
+#include "dataset/rows.h"
 #include "dataset/text.h"
 #include "stoker/errors.h"
 
@@ -23,7 +25,7 @@ class TableBuilder {
  public:
   explicit TableBuilder(const ByteSource& source) : file_(source.name()), rows_(source) {}
 
-  TextTable read() && {
+  JsonTable read() && {
     while (next_batch()) Json::sax_parse(batch_, this);
     if (table_.rows() == 0 && !rows_.in_array()) throw DataError(file_, "is empty");
     if (is_wrapper()) {
@@ -34,17 +36,20 @@ class TableBuilder {
               "one a line",
               excerpt(table_.names.front())));
     }
-    return std::move(table_);
+    return {std::move(table_), std::move(lists_)};
   }
 
-  bool null() { return add(depth_ > 1 ? "null" : ""); }
-  bool boolean(bool value) { return add(value ? "true" : "false"); }
-  bool number_integer(std::int64_t value) { return add(fmt::format_int(value).c_str()); }
-  bool number_unsigned(std::uint64_t value) { return add(fmt::format_int(value).c_str()); }
+  bool null() {
+    add_item("", Item::kNull);
+    return add(depth_ > 1 ? "null" : "");
+  }
+  bool boolean(bool value) { return add_number(value ? "true" : "false"); }
+  bool number_integer(std::int64_t value) { return add_number(fmt::format_int(value).c_str()); }
+  bool number_unsigned(std::uint64_t value) { return add_number(fmt::format_int(value).c_str()); }
   bool number_float(double, std::string text) {
     // The parser puts the locale's decimal mark there.
     std::replace(text.begin(), text.end(), ',', '.');
-    return add(text);
+    return add_number(text);
   }
   static bool binary(const Json::binary_t&) { return false; }
 
@@ -52,6 +57,8 @@ class TableBuilder {
     if (text.empty()) text = rows_.take_lifted();
     if (depth_ == 0) select("path");
     if (table_.rows() == 0 && depth_ <= 1 && names_media(text)) first_row_names_media_ = true;
+    // Infinity arrives as text, and fits among numbers as well.
+    add_item(text, text == "inf" || text == "-inf" ? Item::kNull : Item::kText);
     depth_ > 1 ? add(Json(text).dump()) : add(text);
     return depth_ > 0 || end_row();
   }
@@ -85,6 +92,8 @@ class TableBuilder {
   }
 
  private:
+  using Item = JsonLists::Item;
+
   struct Row {
     std::size_t start = 0;
     std::int64_t line = 0;
@@ -139,6 +148,7 @@ class TableBuilder {
     if (table_.names.size() == kMaxColumns)
       fail(fmt::format("brings the keys past the limit of {}", kMaxColumns));
     table_.names.emplace_back(name);
+    lists_.emplace_back();
     TextCells& cells = table_.columns.emplace_back();
     while (cells.size() < table_.rows()) add_gap(cells);
   }
@@ -171,8 +181,22 @@ class TableBuilder {
     return true;
   }
 
+  void add_item(std::string_view text, Item kind) {
+    if (depth_ == 2) lists_[column_].add(text, kind);
+  }
+
+  bool add_number(std::string_view text) {
+    add_item(text, Item::kNumber);
+    return add(text);
+  }
+
   bool open(std::string_view bracket) {
     if (++depth_ <= 1) return true;
+    if (depth_ == 2 && bracket == "[") {
+      lists_[column_].start(table_.rows());
+    } else {
+      lists_[column_].give_up();
+    }
     first_row_nests_ |= table_.rows() == 0;
     return add(bracket);
   }
@@ -189,6 +213,7 @@ class TableBuilder {
   std::vector<Row> batch_rows_;
   std::int64_t first_of_batch_ = 0;
   TextTable table_;
+  std::vector<JsonLists> lists_;
   std::unordered_map<std::string, std::size_t> columns_;
   std::size_t column_ = 0;
   int depth_ = -1;  // 0 between rows, 1 among a row's keys, and more within a nested value.
@@ -201,6 +226,47 @@ class TableBuilder {
 
 }  // namespace
 
-TextTable read_json(const ByteSource& source) { return TableBuilder(source).read(); }
+void JsonLists::start(std::int64_t row) {
+  if (unfit_) return;
+  rows_.push_back(row);
+  starts_.push_back(items_.size());
+}
+
+void JsonLists::add(std::string_view text, Item kind) {
+  if (kind_ == Item::kNull) kind_ = kind;
+  if (kind != kind_ && kind != Item::kNull) give_up();
+  if (!unfit_) items_.add(text);
+}
+
+void JsonLists::give_up() {
+  if (unfit_) return;
+  *this = {};
+  unfit_ = true;
+}
+
+std::optional<Column> JsonLists::finish(std::string_view name, const Column& cells) && {
+  if (rows_.empty()) return std::nullopt;
+  starts_.push_back(items_.size());
+  const Column listed = std::move(items_).finish();
+  TextCells items;
+  std::vector<std::int64_t> offsets{0};
+  for (std::int64_t row = 0, list = 0; row < cells.size(); ++row) {
+    poll_at(row);
+    if (list < std::ssize(rows_) && rows_[list] == row) {
+      for (std::int64_t item = starts_[list]; item < starts_[list + 1]; ++item)
+        items.add(listed.text_at(item));
+      ++list;
+    } else if (!cells.text_at(row).empty()) {
+      items.add(cells.text_at(row));
+    }
+    offsets.push_back(items.size());
+  }
+  Column values = std::move(items).finish();
+  if (kind_ != Item::kText) values = typed_column(name, values);
+  if (kind_ == Item::kNumber && values.holds_media()) return std::nullopt;
+  return Column::of_lists(std::move(values), std::move(offsets), cells);
+}
+
+JsonTable read_json(const ByteSource& source) { return TableBuilder(source).read(); }
 
 }  // namespace stoker

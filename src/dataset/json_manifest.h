@@ -1,11 +1,42 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
 #include "dataset/text_table.h"
 #include "stoker/storage.h"
 
 namespace stoker {
 
-/// JSON Lines or a JSON array, of objects or of paths. A nested value becomes a cell of JSON text.
-TextTable read_json(const ByteSource& source);
+/// The arrays among one key's values, for as long as they could form a column of lists.
+class JsonLists {
+ public:
+  enum class Item { kNull, kNumber, kText };
+
+  void start(std::int64_t row);
+  void add(std::string_view text, Item kind);
+  /// For a value that is an object, or nests deeper.
+  void give_up();
+
+  /// `cells` has every value as text. Nothing unless some are arrays, and all items are of one kind.
+  std::optional<Column> finish(std::string_view name, const Column& cells) &&;
+
+ private:
+  std::vector<std::int64_t> rows_;
+  std::vector<std::int64_t> starts_;
+  TextCells items_;
+  Item kind_ = Item::kNull;
+  bool unfit_ = false;
+};
+
+struct JsonTable {
+  TextTable cells;               ///< A nested value is a cell of JSON text.
+  std::vector<JsonLists> lists;  ///< One for each column.
+};
+
+/// JSON Lines or a JSON array, of objects or of paths.
+JsonTable read_json(const ByteSource& source);
 
 }  // namespace stoker

@@ -94,9 +94,14 @@ void settle_names(TextTable& table, const std::string& file, std::int64_t line) 
 
 NamedColumns json_columns(const ByteSource& source, const OpenOptions& options) {
   refuse_table_options(options, fmt::format("{} is JSON", source.name()));
-  TextTable table = read_json(source);
-  settle_names(table, source.name(), 1);
-  return typed_columns(std::move(table), {}, source.name());
+  JsonTable table = read_json(source);
+  settle_names(table.cells, source.name(), 1);
+  NamedColumns columns = typed_columns(std::move(table.cells), {}, source.name());
+  for (std::size_t i = 0; i < columns.size(); ++i) {
+    auto& [name, column] = columns[i];
+    if (auto lists = std::move(table.lists[i]).finish(name, column)) column = *lists;
+  }
+  return columns;
 }
 
 NamedColumns delimited_columns(const ByteSource& source, OpenOptions options) {

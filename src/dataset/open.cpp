@@ -18,10 +18,10 @@ namespace {
 void check(const OpenOptions& options) {
   if (const auto& format = options.format) {
     if (*format != lower_case(*format) ||
-        !is_one_of(*format, {"folder", "files", "csv", "tsv", "list", "json", "jsonl"})) {
-      throw std::invalid_argument(
-          fmt::format("format must be 'folder', 'files', 'csv', 'tsv', 'list', 'json' or 'jsonl', not {}",
-                      excerpt(*format)));
+        !is_one_of(*format, {"folder", "files", "frames", "csv", "tsv", "list", "json", "jsonl"})) {
+      throw std::invalid_argument(fmt::format(
+          "format must be 'folder', 'files', 'frames', 'csv', 'tsv', 'list', 'json' or 'jsonl', not {}",
+          excerpt(*format)));
     }
     if (*format == "list" && options.delimiter) throw std::invalid_argument("format='list' has no delimiter");
   }
@@ -58,7 +58,7 @@ Dataset Dataset::open(const std::string& source, const OpenOptions& options) {
                               : "no such file or folder");
   }
   const bool is_folder = std::filesystem::is_directory(path, error);
-  if (options.format && is_one_of(*options.format, {"folder", "files"}) != is_folder) {
+  if (options.format && is_one_of(*options.format, {"folder", "files", "frames"}) != is_folder) {
     throw DataError(
         path, fmt::format("is {}a folder, but format is '{}'", is_folder ? "" : "not ", *options.format));
   }

@@ -10,6 +10,7 @@
 
 #include "base/threads.h"
 #include "dataset/rows.h"
+#include "dataset/text_cells.h"
 #include "stoker/dataset.h"
 #include "stoker/errors.h"
 #include "stoker/video_reader.h"
@@ -26,18 +27,26 @@ struct Finding {
   std::string error;
 };
 
+struct Place {
+  std::int64_t row = 0;
+  std::int64_t item = 0;  // Within the row's list.
+};
+
 // The threads share this, so that an interrupted call need not wait for one that is stuck on a file.
 class Survey : public std::enable_shared_from_this<Survey> {
  public:
-  Survey(Dataset data, Column paths, std::vector<std::int64_t> rows)
-      : data_(std::move(data)), paths_(std::move(paths)), rows_(std::move(rows)), findings_(rows_.size()) {}
+  Survey(Dataset data, Column cells, std::vector<Place> places)
+      : data_(std::move(data)),
+        cells_(std::move(cells)),
+        places_(std::move(places)),
+        findings_(places_.size()) {}
 
-  /// One for each of the rows.
+  /// One for each of the places.
   std::vector<Finding> run(int threads) {
     std::vector<std::thread> workers;
-    workers.reserve(std::min<std::size_t>(threads, rows_.size()));
+    workers.reserve(std::min<std::size_t>(threads, places_.size()));
     try {
-      while (workers.size() < std::min<std::size_t>(threads, rows_.size())) {
+      while (workers.size() < std::min<std::size_t>(threads, places_.size())) {
         workers.push_back(start_thread("stoker-probe", [self = shared_from_this()] { self->work(); }));
       }
       while (!wait_for(workers.size())) poll_interrupt();
@@ -66,8 +75,8 @@ class Survey : public std::enable_shared_from_this<Survey> {
       const InterruptScope scope([this] {
         if (stopped_) throw Stopped{};
       });
-      for (std::size_t i = next_++; i < rows_.size() && !stopped_; i = next_++)
-        findings_[i] = probe(rows_[i]);
+      for (std::size_t i = next_++; i < places_.size() && !stopped_; i = next_++)
+        findings_[i] = probe(places_[i]);
     } catch (...) {
       failure = std::current_exception();
     }
@@ -78,9 +87,10 @@ class Survey : public std::enable_shared_from_this<Survey> {
     worker_ended_.notify_one();
   }
 
-  Finding probe(std::int64_t row) const {
+  Finding probe(const Place& place) const {
     try {
-      const VideoInfo info = VideoReader(data_.locate(paths_, row)).info();
+      const Media media = data_.media(cells_, place.row)[place.item];
+      const VideoInfo info = VideoReader(media.open(*data_.storage())).info();
       return {info.frames, info.fps, info.duration, info.size.height, info.size.width};
     } catch (const DataError& error) {
       return {.error = error.reason()};
@@ -88,8 +98,8 @@ class Survey : public std::enable_shared_from_this<Survey> {
   }
 
   const Dataset data_;
-  const Column paths_;
-  const std::vector<std::int64_t> rows_;
+  const Column cells_;
+  const std::vector<Place> places_;
   std::vector<Finding> findings_;
   std::atomic<std::size_t> next_ = 0;
   std::atomic<bool> stopped_ = false;
@@ -103,36 +113,51 @@ class Survey : public std::enable_shared_from_this<Survey> {
 
 Dataset Dataset::probe(std::string_view column, std::optional<int> threads) const {
   if (threads && *threads < 1) throw std::invalid_argument("threads must be at least 1");
-  const Column& paths = this->column(column);
+  const Column& cells = this->column(column);
+  const Column& items = cells.items();
 
   // Millions of rows may be windows of a few files.
-  std::vector<std::int64_t> first_rows;
-  std::vector<std::int64_t> file_of_row(size());
+  std::vector<Place> first_places;
+  std::vector<std::int64_t> file_of_item(items.size());
   std::vector<std::unordered_map<std::string_view, std::int64_t>> files(roots().size());
+  std::unordered_map<std::int64_t, std::int64_t> blobs;
   for (std::int64_t row = 0; row < size(); ++row) {
     poll_at(row);
-    const std::int64_t next = std::ssize(first_rows);
-    const bool is_text = paths.type() == ColumnType::kText;
-    file_of_row[row] =
-        is_text ? files[source_of(row)].try_emplace(paths.text_at(row), next).first->second : next;
-    if (file_of_row[row] == next) first_rows.push_back(row);
+    const auto [first, end] = cells.items_of(row);
+    for (std::int64_t item = first; item < end; ++item) {
+      const std::int64_t next = std::ssize(first_places);
+      std::int64_t& file = file_of_item[item] = next;
+      if (items.type() == ColumnType::kText) {
+        file = files[source_of(row)].try_emplace(items.text_at(item), next).first->second;
+      } else if (items.type() == ColumnType::kBytes) {
+        file = blobs.try_emplace(items.blob_indices()[item], next).first->second;
+      }
+      if (file == next) first_places.push_back({row, item - first});
+    }
   }
   files.clear();
 
   const std::vector<Finding> findings =
-      std::make_shared<Survey>(*this, paths, std::move(first_rows))->run(threads.value_or(usable_cores()));
+      std::make_shared<Survey>(*this, cells, std::move(first_places))->run(threads.value_or(usable_cores()));
   const auto gather = [&]<typename T>(T Finding::*member) {
     std::vector<T> values;
-    values.reserve(file_of_row.size());
-    for (const std::int64_t file : file_of_row) values.push_back(findings[file].*member);
+    values.reserve(file_of_item.size());
+    for (const std::int64_t file : file_of_item) values.push_back(findings[file].*member);
     return values;
   };
-  return with_columns({{"frames", Column::of_ints(gather(&Finding::frames))},
-                       {"fps", Column::of_floats(gather(&Finding::fps))},
-                       {"duration", Column::of_floats(gather(&Finding::duration))},
-                       {"height", Column::of_ints(gather(&Finding::height))},
-                       {"width", Column::of_ints(gather(&Finding::width))},
-                       {"error", Column::of_texts(gather(&Finding::error))}});
+  TextCells errors;
+  for (std::int64_t row = 0; row < size(); ++row) {
+    std::string_view error;
+    for (auto [item, end] = cells.items_of(row); item < end && error.empty(); ++item)
+      error = findings[file_of_item[item]].error;
+    errors.add(error);
+  }
+  return with_columns({{"frames", cells.with_items(Column::of_ints(gather(&Finding::frames)))},
+                       {"fps", cells.with_items(Column::of_floats(gather(&Finding::fps)))},
+                       {"duration", cells.with_items(Column::of_floats(gather(&Finding::duration)))},
+                       {"height", cells.with_items(Column::of_ints(gather(&Finding::height)))},
+                       {"width", cells.with_items(Column::of_ints(gather(&Finding::width)))},
+                       {"error", std::move(errors).finish()}});
 }
 
 }  // namespace stoker

@@ -184,3 +184,23 @@ def test_a_missing_file_is_never_replaced_by_a_namesake(make):
     with pytest.raises(sk.DataError, match=r"Windows path.*root="):
         data.locate(0)
     assert [data.locate(row) for row in (1, 2, 3)] == [str(folder / cell) for cell in data["path"][1:]]
+
+
+@pytest.mark.parametrize("names", [["a.flac", "b.wav"], ["a.npy", "b.safetensors"]])
+def test_audio_and_tensors_make_rows(make, names):
+    assert sk.open(make(*names, "notes.md"))["path"].tolist() == names
+
+
+def test_folders_of_frames_as_rows(make):
+    frames = [f"{video}/img_{n:05}.jpg" for video in ("run/v.1", "run/v2", "sit/v3") for n in (1, 2)]
+    folder = make(*frames, "cover.jpg", **{"run/v.1.txt": "fast", "list.txt": "run/v.1 2 0\nsit/v3 2 1\n"})
+    assert table_of(sk.open(folder, format="frames")) == {
+        "path": ["run/v.1", "run/v2", "sit/v3"],
+        "label": [0, 0, 1],
+        "class": ["run", "run", "sit"],
+        "caption": ["fast", "", ""],
+    }
+    listed = sk.open(folder / "list.txt", names=["path", "frames", "label"])
+    assert table_of(listed) == {"path": ["run/v.1", "sit/v3"], "frames": [2, 2], "label": [0, 1]}
+    with pytest.raises(sk.DataError, match="no sub-folder of pictures"):
+        sk.open(folder / "run/v2", format="frames")
