@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <bit>
 #include <string_view>
 #include <tuple>
@@ -34,6 +35,46 @@ bool is_plain_planar(const AVPixFmtDescriptor& layout) {
   return true;
 }
 
+// Palettes, and RGB or grey in whole bytes or words, need only be sorted into planes. swscale would take some
+// of them through YUV, and lose a level or two.
+bool is_plain_packed(const AVPixFmtDescriptor& layout) {
+  if ((layout.flags & AV_PIX_FMT_FLAG_PAL) != 0) return true;
+  constexpr std::uint64_t kHarmless =
+      AV_PIX_FMT_FLAG_PLANAR | AV_PIX_FMT_FLAG_RGB | AV_PIX_FMT_FLAG_ALPHA | AV_PIX_FMT_FLAG_BE;
+  if ((layout.flags & ~kHarmless) != 0 || model_of(layout) == ColourModel::kYuv) return false;
+  const int depth = layout.comp[0].depth;
+  return (depth == 8 || depth == 16) &&
+         std::ranges::all_of(std::span(layout.comp, layout.nb_components),
+                             [&](const auto& part) { return part.shift == 0 && part.depth == depth; });
+}
+
+// With a constant step, the compiler vectorises this.
+template <int kStep>
+void gather_bytes(const std::uint8_t* from, std::ptrdiff_t count, std::uint8_t* to) {
+  for (std::ptrdiff_t x = 0; x < count; ++x) to[x] = from[x * kStep];
+}
+
+void unpack_row(const AVFrame& frame, int channel, std::ptrdiff_t y, std::uint8_t* to) {
+  const AVPixFmtDescriptor& layout = layout_of(frame);
+  const bool paletted = (layout.flags & AV_PIX_FMT_FLAG_PAL) != 0;
+  const AVComponentDescriptor part = layout.comp[paletted ? 0 : channel];
+  const std::uint8_t* from = frame.data[part.plane] + y * frame.linesize[part.plane] + part.offset;
+  const std::ptrdiff_t width = frame.width;
+  if (paletted) {
+    const std::uint8_t* levels = frame.data[1] + 2 - channel;  // Each entry is blue, green, red and alpha.
+    for (std::ptrdiff_t x = 0; x < width; ++x) to[x] = levels[4 * from[x]];
+  } else if (part.depth == 8) {
+    constexpr std::array kGatherers{gather_bytes<1>, gather_bytes<2>, gather_bytes<3>, gather_bytes<4>};
+    kGatherers.at(part.step - 1)(from, width, to);
+  } else {
+    const int low = (layout.flags & AV_PIX_FMT_FLAG_BE) != 0 ? 1 : 0;
+    for (std::ptrdiff_t x = 0; x < width; ++x) {
+      to[2 * x] = from[x * part.step + low];
+      to[2 * x + 1] = from[x * part.step + 1 - low];
+    }
+  }
+}
+
 bool is_full_range(const AVFrame& frame) {
   const AVPixFmtDescriptor& layout = layout_of(frame);
   if (model_of(layout) == ColourModel::kRgb) return true;
@@ -60,7 +101,9 @@ std::pair<double, double> red_and_blue_shares(AVColorSpace matrix) {
 }  // namespace
 
 Picture PictureAdapter::view(const AVFrame& frame, const std::array<int, 4>& trim, const std::string& name) {
-  const AVFrame& planar = is_plain_planar(layout_of(frame)) ? frame : to_planar_rgb(frame, name);
+  const AVFrame& planar = is_plain_planar(layout_of(frame))   ? frame
+                          : is_plain_packed(layout_of(frame)) ? unpack(frame)
+                                                              : to_planar_rgb(frame, name);
   const AVPixFmtDescriptor& layout = layout_of(planar);
   Picture picture;
   PictureFormat& format = picture.format;
@@ -83,18 +126,41 @@ Picture PictureAdapter::view(const AVFrame& frame, const std::array<int, 4>& tri
   return picture;
 }
 
+void PictureAdapter::make_room(const AVFrame& frame, AVPixelFormat target) {
+  if (converted_ && converted_->width == frame.width && converted_->height == frame.height &&
+      converted_->format == target) {
+    return;
+  }
+  OwnedFrame fresh = make_frame();
+  fresh->width = frame.width;
+  fresh->height = frame.height;
+  fresh->format = target;
+  if (av_frame_get_buffer(fresh.get(), 0) < 0) throw std::bad_alloc();
+  converted_ = std::move(fresh);
+}
+
+const AVFrame& PictureAdapter::unpack(const AVFrame& frame) {
+  const bool deep = layout_of(frame).comp[0].depth > 8;
+  if (model_of(layout_of(frame)) == ColourModel::kGrey) {
+    make_room(frame, deep ? AV_PIX_FMT_GRAY16LE : AV_PIX_FMT_GRAY8);
+  } else {
+    make_room(frame, deep ? AV_PIX_FMT_GBRP16LE : AV_PIX_FMT_GBRP);
+  }
+  converted_->color_range = frame.color_range;
+  const AVPixFmtDescriptor& layout = layout_of(*converted_);
+  for (std::ptrdiff_t y = 0; y < frame.height; ++y) {
+    for (int c = 0; c < layout.nb_components; ++c) {
+      const int plane = layout.comp[c].plane;
+      unpack_row(frame, c, y, converted_->data[plane] + y * converted_->linesize[plane]);
+    }
+  }
+  return *converted_;
+}
+
 const AVFrame& PictureAdapter::to_planar_rgb(const AVFrame& frame, const std::string& name) {
   const LogCapture log;
   const AVPixelFormat target = layout_of(frame).comp[0].depth > 8 ? AV_PIX_FMT_GBRP16LE : AV_PIX_FMT_GBRP;
-  if (!converted_ || converted_->width != frame.width || converted_->height != frame.height ||
-      converted_->format != target) {
-    OwnedFrame fresh = make_frame();
-    fresh->width = frame.width;
-    fresh->height = frame.height;
-    fresh->format = target;
-    if (av_frame_get_buffer(fresh.get(), 0) < 0) throw std::bad_alloc();
-    converted_ = std::move(fresh);
-  }
+  make_room(frame, target);
   constexpr int kFlags =
       SWS_BILINEAR | SWS_ACCURATE_RND | SWS_FULL_CHR_H_INT | SWS_FULL_CHR_H_INP | SWS_BITEXACT;
   scaler_.reset(sws_getCachedContext(scaler_.release(), frame.width, frame.height,

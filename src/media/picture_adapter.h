@@ -12,7 +12,7 @@ namespace stoker {
 
 class PictureAdapter {
  public:
-  /// Planar formats are viewed where they are, and the rest go through swscale. The view lasts until the
+  /// Planar formats are viewed where they are, and the rest are converted. The view lasts until the
   /// frame goes or this is called again. `trim` is cut from the top, bottom, left and right.
   Picture view(const AVFrame& frame, const std::array<int, 4>& trim, const std::string& name);
 
@@ -21,6 +21,8 @@ class PictureAdapter {
     void operator()(SwsContext* scaler) const noexcept { sws_freeContext(scaler); }
   };
 
+  void make_room(const AVFrame& frame, AVPixelFormat target);
+  const AVFrame& unpack(const AVFrame& frame);
   const AVFrame& to_planar_rgb(const AVFrame& frame, const std::string& name);
 
   std::unique_ptr<SwsContext, ReleaseScaler> scaler_;
