@@ -11,6 +11,7 @@
 namespace stoker {
 
 struct AudioIndex;
+struct VideoIndex;
 
 /// Of the track that FFmpeg would choose, made once like a video's index. Throws DataError if there is none.
 std::shared_ptr<const AudioIndex> audio_index_of(const std::shared_ptr<ByteSource>& source);
@@ -24,6 +25,9 @@ std::int64_t sample_count(const AudioIndex& index, int rate);
 /// negative. Nothing if the file has no video.
 std::optional<double> video_start(const std::shared_ptr<ByteSource>& source, const AudioIndex& index);
 
+/// The same, for a caller who has the index of that file's video.
+double video_start(const VideoIndex& video, const AudioIndex& index);
+
 struct AudioWindow {
   int rate = 0;
   int channels = 0;
@@ -32,7 +36,8 @@ struct AudioWindow {
   std::int64_t count = 0;
 };
 
-/// Fills `out`, which is [channels, count]. Throws DataError if the window needs a damaged packet.
+/// Fills `out`, which is [channels, count]. Throws DataError if the window needs a damaged packet, or
+/// reaches past the end of a truncated file.
 void read_audio(const std::shared_ptr<ByteSource>& source, const AudioIndex& index, const AudioWindow& window,
                 float* out);
 

@@ -77,12 +77,7 @@ Decoder::Decoder(CodecSetup setup, const std::string& name) : setup_(std::move(s
   context.field_order = static_cast<AVFieldOrder>(setup_.field_order);
   context.color_range = static_cast<AVColorRange>(setup_.colour_range);
   context.colorspace = static_cast<AVColorSpace>(setup_.colour_matrix);
-  if (!setup_.extradata.empty()) {
-    context.extradata_size = static_cast<int>(setup_.extradata.size());
-    context.extradata = static_cast<std::uint8_t*>(
-        allocated(av_mallocz(setup_.extradata.size() + AV_INPUT_BUFFER_PADDING_SIZE)));
-    std::memcpy(context.extradata, setup_.extradata.data(), setup_.extradata.size());
-  }
+  set_extradata(context, setup_.extradata);
   // Threads go to whole clips, which costs less than sharing one clip between them.
   context.thread_count = 1;
   context.max_pixels = kMaxPicturePixels;
@@ -90,8 +85,8 @@ Decoder::Decoder(CodecSetup setup, const std::string& name) : setup_(std::move(s
   context.flags |= AV_CODEC_FLAG_UNALIGNED;  // Crop at the left edge exactly, as that version's ffmpeg does.
 #endif
   if (const int status = avcodec_open2(&context, &codec, nullptr); status < 0) {
-    throw DataError(name, fmt::format("the {} decoder refuses its header ({})", codec.name,
-                                      log.first_error().empty() ? error_text(status) : log.first_error()));
+    throw DataError(name,
+                    fmt::format("the {} decoder refuses its header ({})", codec.name, log.cause_of(status)));
   }
   // HEVC has no concealment to report, and keeps quiet about errors unless it is asked.
   if (setup_.codec_id == AV_CODEC_ID_HEVC) context.err_recognition |= AV_EF_EXPLODE;
@@ -121,7 +116,7 @@ bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideDat
     if (!bare.empty() && bare.size() < bytes.size()) status = decode(bare, flags, {});
   }
   if (status == AVERROR(ENOMEM) && log.first_error().empty()) throw std::bad_alloc();
-  if (status < 0) complaint_ = log.first_error().empty() ? error_text(status) : log.first_error();
+  if (status < 0) complaint_ = log.cause_of(status);
   return status >= 0;
 }
 

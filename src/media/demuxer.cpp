@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -28,6 +29,10 @@ int refuse_to_open(AVFormatContext*, AVIOContext**, const char*, int, AVDictiona
   return AVERROR(EPERM);
 }
 
+bool is_of_type(const AVStream& stream, AVMediaType type) {
+  return stream.codecpar->codec_type == type && (stream.disposition & AV_DISPOSITION_ATTACHED_PIC) == 0;
+}
+
 }  // namespace
 
 void Demuxer::ReleaseIo::operator()(AVIOContext* io) const noexcept {
@@ -35,7 +40,8 @@ void Demuxer::ReleaseIo::operator()(AVIOContext* io) const noexcept {
   avio_context_free(&io);
 }
 
-Demuxer::Demuxer(std::shared_ptr<ByteSource> source) : source_(std::move(source)) {
+Demuxer::Demuxer(std::shared_ptr<ByteSource> source, AVMediaType wanted)
+    : source_(std::move(source)), wanted_(wanted) {
   const LogCapture log;
   auto* buffer = static_cast<unsigned char*>(allocated(av_malloc(kIoBufferBytes)));
   io_.reset(allocated(avio_alloc_context(buffer, kIoBufferBytes, 0, this, read_bytes, nullptr, seek_bytes)));
@@ -45,7 +51,7 @@ Demuxer::Demuxer(std::shared_ptr<ByteSource> source) : source_(std::move(source)
   av_probe_input_buffer2(io_.get(), &kind, "", nullptr, 0, 0);
   rethrow_failure();
   if (kind == nullptr || av_match_name(kind->name, kTextArtFormats) != 0) {
-    fail("is in no video format that FFmpeg knows");
+    fail(fmt::format("is in no {} format that FFmpeg knows", av_get_media_type_string(wanted_)));
   }
   if (av_match_name(kind->name, kIndirectFormats) != 0) {
     throw DataError(source_->name(), "is a playlist that names other files, which Stoker does not follow");
@@ -66,8 +72,7 @@ Demuxer::Demuxer(std::shared_ptr<ByteSource> source) : source_(std::move(source)
   rethrow_failure();
   if (status < 0) {
     fail(fmt::format("has a damaged {} header ({})",
-                     kind->long_name != nullptr ? kind->long_name : kind->name,
-                     log.first_error().empty() ? error_text(status) : log.first_error()));
+                     kind->long_name != nullptr ? kind->long_name : kind->name, log.cause_of(status)));
   }
 }
 
@@ -83,23 +88,34 @@ bool Demuxer::probe_streams() {
   return log.demuxer_complained();
 }
 
-AVStream* Demuxer::choose_video() {
+AVStream* Demuxer::choose_best() {
   AVStream* best = nullptr;
   std::int64_t best_score = -1;
-  const std::span streams(format_->streams, format_->nb_streams);
-  for (AVStream* stream : streams) {
+  for (AVStream* stream : std::span(format_->streams, format_->nb_streams)) {
+    if (!is_of_type(*stream, wanted_)) continue;
     const AVCodecParameters& codec = *stream->codecpar;
-    if (codec.codec_type != AVMEDIA_TYPE_VIDEO || (stream->disposition & AV_DISPOSITION_ATTACHED_PIC) != 0)
-      continue;
     const bool has_packets = probed_ && !is("mp4")
                                  ? (stream->event_flags & AVSTREAM_EVENT_FLAG_NEW_PACKETS) != 0
                                  : avformat_index_get_entries_count(stream) > 0;
-    const std::int64_t score = std::int64_t{codec.width} * codec.height + (has_packets ? 100'000'000 : 0) +
+    const std::int64_t size = wanted_ == AVMEDIA_TYPE_VIDEO ? std::int64_t{codec.width} * codec.height
+                                                            : codec.ch_layout.nb_channels;
+    const std::int64_t score = size + (has_packets ? 100'000'000 : 0) +
                                ((stream->disposition & AV_DISPOSITION_DEFAULT) != 0 ? 5'000'000 : 0);
     if (score > best_score) std::tie(best, best_score) = std::pair{stream, score};
   }
-  for (AVStream* stream : streams) stream->discard = stream == best ? AVDISCARD_DEFAULT : AVDISCARD_ALL;
+  choose(best != nullptr ? best->index : -1);
   return best;
+}
+
+void Demuxer::choose(int stream) {
+  for (AVStream* each : std::span(format_->streams, format_->nb_streams)) {
+    each->discard = each->index == stream ? AVDISCARD_DEFAULT : AVDISCARD_ALL;
+  }
+}
+
+bool Demuxer::has_video() const {
+  return std::any_of(format_->streams, format_->streams + format_->nb_streams,
+                     [](const AVStream* stream) { return is_of_type(*stream, AVMEDIA_TYPE_VIDEO); });
 }
 
 Demuxer::Read Demuxer::read(AVPacket& packet) {
@@ -149,12 +165,30 @@ bool Demuxer::seek_to_time(int stream, std::int64_t ticks) {
   return status >= 0;
 }
 
+bool Demuxer::ends_inside_transport_packet(const AVPacket& last) const {
+  if (last.pos < 0 || !is("mpegts")) return false;
+  const std::uint64_t rest = source_->size() - last.pos;
+  // The 192-byte kind has four bytes before each packet, which the position may or may not include.
+  return rest % 188 != 0 && rest % 192 != 0 && rest % 192 != 188 && rest % 204 != 0;
+}
+
+bool Demuxer::is_shorter_than_its_riff() const {
+  // Programs that write to a pipe cannot go back to fill in the size, and leave one near 2 or 4 GiB.
+  constexpr std::uint32_t kPlaceholderBits = 0x7fff0000;
+  std::uint32_t size = 0;
+  return (is("avi") || is("wav")) &&
+         source_->read_at(4, std::as_writable_bytes(std::span(&size, 1))) == sizeof size &&
+         (size & kPlaceholderBits) != kPlaceholderBits && size >> 16 != 0x8000 && size > source_->size();
+}
+
 bool Demuxer::is(std::string_view format_name) const {
   return av_match_name(std::string(format_name).c_str(), format_->iformat->name) != 0;
 }
 
 void Demuxer::fail(const std::string& reason) const {
-  throw DataError(source_->name(), diagnose_unreadable(*source_).value_or(reason));
+  throw DataError(
+      source_->name(),
+      diagnose_unreadable(*source_, wanted_ == AVMEDIA_TYPE_AUDIO ? "sound file" : "video").value_or(reason));
 }
 
 void Demuxer::note_holes(std::span<const std::byte> bytes) {

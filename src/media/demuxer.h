@@ -15,14 +15,18 @@ namespace stoker {
 class Demuxer {
  public:
   /// Reads the header. Throws DataError if the content is no container that FFmpeg knows.
-  explicit Demuxer(std::shared_ptr<ByteSource> source);
+  /// `wanted` is what its messages say that the file should have been.
+  explicit Demuxer(std::shared_ptr<ByteSource> source, AVMediaType wanted = AVMEDIA_TYPE_VIDEO);
   Demuxer(const Demuxer&) = delete;
   Demuxer& operator=(const Demuxer&) = delete;
 
   /// Reads and decodes a little, to learn what the header leaves out. True if it met trouble.
   bool probe_streams();
-  /// The video stream that the ffmpeg program would take, or null. All others are switched off.
-  AVStream* choose_video();
+  /// The stream of the wanted type that the ffmpeg program would take, or null. All others are switched off.
+  AVStream* choose_best();
+  void choose(int stream);
+  /// Cover art is no video.
+  bool has_video() const;
 
   struct Read {
     bool found = false;
@@ -40,6 +44,10 @@ class Demuxer {
 
   /// Where a transport or program stream has long runs of zeros, which FFmpeg passes over in silence.
   const std::set<std::int64_t>& holes() const { return holes_; }
+
+  /// Signs that the file was cut short. `last` is the last packet that was read.
+  bool ends_inside_transport_packet(const AVPacket& last) const;
+  bool is_shorter_than_its_riff() const;
 
   const AVFormatContext& format() const { return *format_; }
   bool is(std::string_view format_name) const;
@@ -59,6 +67,7 @@ class Demuxer {
   void rethrow_failure();
 
   std::shared_ptr<ByteSource> source_;
+  AVMediaType wanted_;
   std::int64_t position_ = 0;
   std::exception_ptr failure_;  // Cannot be thrown through FFmpeg's C frames.
   AVStream* skipped_stream_ = nullptr;

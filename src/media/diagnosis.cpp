@@ -23,7 +23,11 @@ std::uint64_t big_endian(std::string_view bytes) {
   return value;
 }
 
-std::optional<std::string> diagnose_text(std::string_view head) {
+std::string with_article(std::string_view noun) {
+  return fmt::format("{} {}", noun.find_first_of("aeiou") == 0 ? "an" : "a", noun);
+}
+
+std::optional<std::string> diagnose_text(std::string_view head, std::string_view wanted) {
   if (head.starts_with("\xef\xbb\xbf")) head.remove_prefix(3);
   if (std::any_of(head.begin(), head.end(), [](unsigned char c) { return c < ' ' && !std::isspace(c); }))
     return {};
@@ -31,16 +35,18 @@ std::optional<std::string> diagnose_text(std::string_view head) {
   std::transform(text.begin(), text.end(), text.begin(), [](unsigned char c) { return std::tolower(c); });
   const auto has = [&](std::string_view part) { return text.find(part) != std::string::npos; };
   if (text.starts_with("version https://git-lfs"))
-    return "is a Git LFS pointer, not the video; run `git lfs pull`";
+    return fmt::format("is a Git LFS pointer, not the {}; run `git lfs pull`", wanted);
   if (text.starts_with("/annex/objects/"))
-    return "is a git-annex pointer, not the video; run `git annex get`";
+    return fmt::format("is a git-annex pointer, not the {}; run `git annex get`", wanted);
   if (text.starts_with("#extm3u") || text.starts_with("ffconcat") || has("<mpd")) {
     return "is a playlist that names other files, which Stoker does not follow";
   }
   if (has("<html") || has("<!doctype html"))
-    return "is an HTML page, not a video; the download probably failed";
-  if (text.starts_with("<")) return "is an XML or HTML document, not a video; the download probably failed";
-  return "is text, not a video";
+    return fmt::format("is an HTML page, not {}; the download probably failed", with_article(wanted));
+  if (text.starts_with("<"))
+    return fmt::format("is an XML or HTML document, not {}; the download probably failed",
+                       with_article(wanted));
+  return fmt::format("is text, not {}", with_article(wanted));
 }
 
 std::optional<std::string> diagnose_mp4(const ByteSource& source) {
@@ -68,17 +74,18 @@ std::optional<std::string> diagnose_mp4(const ByteSource& source) {
 
 }  // namespace
 
-std::optional<std::string> diagnose_unreadable(const ByteSource& source) {
+std::optional<std::string> diagnose_unreadable(const ByteSource& source, std::string_view wanted) {
   const std::string head = read_text(source, 0, 4096);
   if (head.empty()) return "is empty (0 bytes)";
   if (head.find_first_not_of('\0') == std::string::npos) {
     return "starts with nothing but zeros: its space was reserved and never written";
   }
-  if (head.starts_with("\0\5\x16\7"sv)) return "is a macOS resource fork (a ._ file), not a video";
-  if (head.starts_with("PK\3\4")) return "is a ZIP archive, not a video";
+  if (head.starts_with("\0\5\x16\7"sv))
+    return fmt::format("is a macOS resource fork (a ._ file), not {}", with_article(wanted));
+  if (head.starts_with("PK\3\4")) return fmt::format("is a ZIP archive, not {}", with_article(wanted));
   if (head.starts_with("\x1f\x8b")) return "is compressed with gzip; unpack it first";
   if (head.size() >= 8 && head.compare(4, 4, "ftyp") == 0) return diagnose_mp4(source);
-  return diagnose_text(head);
+  return diagnose_text(head, wanted);
 }
 
 }  // namespace stoker

@@ -1,14 +1,15 @@
-// Why a file is not a video, in words that tell its owner what to do.
+// Why a file is not what it should be, in words that tell its owner what to do.
 #pragma once
 
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "stoker/storage.h"
 
 namespace stoker {
 
-/// What the file is instead, if its first bytes or its outline tell.
-std::optional<std::string> diagnose_unreadable(const ByteSource& source);
+/// What the file is instead, if its first bytes or its outline tell. `wanted` is a noun, such as "image".
+std::optional<std::string> diagnose_unreadable(const ByteSource& source, std::string_view wanted = "video");
 
 }  // namespace stoker

@@ -27,6 +27,19 @@ bool is_key(const AVFrame& frame) { return frame.key_frame != 0; }
 bool is_interlaced(const AVFrame& frame) { return frame.interlaced_frame != 0; }
 #endif
 
+bool is_pcm(AVCodecID codec) {
+  return codec >= AV_CODEC_ID_PCM_S16LE && codec < AV_CODEC_ID_ADPCM_IMA_QT &&
+         av_get_exact_bits_per_sample(codec) >= 8;
+}
+
+void set_extradata(AVCodecContext& context, std::span<const std::uint8_t> bytes) {
+  if (bytes.empty()) return;
+  context.extradata_size = static_cast<int>(bytes.size());
+  context.extradata =
+      static_cast<std::uint8_t*>(allocated(av_mallocz(bytes.size() + AV_INPUT_BUFFER_PADDING_SIZE)));
+  std::copy(bytes.begin(), bytes.end(), context.extradata);
+}
+
 std::span<const std::uint8_t> stream_side_data(const AVStream& stream, AVPacketSideDataType type) {
 #if LIBAVCODEC_VERSION_INT >= AV_VERSION_INT(60, 31, 100)
   const AVPacketSideData* found =

@@ -40,6 +40,9 @@ std::string error_text(int code);
 
 bool is_key(const AVFrame& frame);
 bool is_interlaced(const AVFrame& frame);
+/// Uncompressed audio, with a whole number of bytes for each sample and nothing else.
+bool is_pcm(AVCodecID codec);
+void set_extradata(AVCodecContext& context, std::span<const std::uint8_t> bytes);
 /// Empty if the stream has none.
 std::span<const std::uint8_t> stream_side_data(const AVStream& stream, AVPacketSideDataType type);
 
@@ -57,6 +60,8 @@ class LogCapture {
 
   /// The first error that was logged, or nothing.
   const std::string& first_error() const { return first_error_; }
+  /// That error, or else the meaning of `status`.
+  std::string cause_of(int status) const { return first_error_.empty() ? error_text(status) : first_error_; }
   /// Whether a demuxer, rather than a parser or a decoder, logged an error.
   bool demuxer_complained() const { return demuxer_complained_; }
 

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/threads.h"
+#include "media/audio.h"
 #include "media/ffmpeg.h"
 #include "media/index_builder.h"
 #include "media/index_format.h"
@@ -21,12 +22,13 @@ namespace stoker {
 namespace {
 
 // Raise it whenever the same file would get another index, or the same index other bytes.
-constexpr int kIndexVersion = 1;
+constexpr int kIndexVersion = 2;
 constexpr std::size_t kMaxIndexesInMemory = 2048;
 constexpr std::size_t kMaxMemoryBytes = std::size_t{128} << 20;
 constexpr std::uint64_t kMaxDiskBytes = std::uint64_t{16} << 30;
 
-using SharedIndex = std::shared_ptr<const VideoIndex>;
+template <typename Index>
+using Builder = Index (*)(const std::shared_ptr<ByteSource>&);
 
 // Some decoders round differently from one kind of CPU to another, and checksums of pictures would notice.
 const std::string& build_name() {
@@ -43,23 +45,29 @@ const std::string& build_name() {
   return *name;
 }
 
-SharedIndex load_or_build(const std::shared_ptr<ByteSource>& source, const ByteSource::Identity& identity) {
+template <typename Index>
+Index load_or_build(const std::shared_ptr<ByteSource>& source, const ByteSource::Identity& identity,
+                    Builder<Index> build) {
   const std::string folder = cache_folder();
-  if (folder.empty()) return std::make_shared<VideoIndex>(build_index(source));
+  if (folder.empty()) return build(source);
   const DiskCache disk(folder + "/index", kMaxDiskBytes);
   // A file's new version takes the place of its old one.
-  const std::string name = build_name() + "\n" + identity.location;
+  const std::string name =
+      build_name() + (std::is_same_v<Index, AudioIndex> ? " audio\n" : "\n") + identity.location;
   const std::string key = name + "\n" + identity.version;
   if (const auto record = disk.load(name)) {
-    if (auto index = decode_index(*record, key)) return std::make_shared<VideoIndex>(std::move(*index));
+    if (auto index = decode_index<Index>(*record, key)) return std::move(*index);
   }
-  auto index = std::make_shared<VideoIndex>(build_index(source));
-  disk.store(name, encode_index(*index, key));
+  Index index = build(source);
+  disk.store(name, encode_index(index, key));
   return index;
 }
 
+template <typename Index>
 class MemoryCache {
  public:
+  using SharedIndex = std::shared_ptr<const Index>;
+
   template <typename Make>
   SharedIndex get(const std::string& key, Make make) {
     std::unique_lock lock(mutex_);
@@ -103,25 +111,37 @@ class MemoryCache {
   std::condition_variable built_;
   std::unordered_set<std::string> building_;
   Entries recent_;  // The one used last is first.
-  std::unordered_map<std::string_view, Entries::iterator> by_key_;
+  std::unordered_map<std::string_view, typename Entries::iterator> by_key_;
   std::size_t bytes_ = 0;
 };
 
-// Never destroyed, since abandoned threads may outlive the program's end. A child of fork() starts a new one,
-// since a thread that is gone may hold the old one's lock.
-MemoryCache* memory_cache = [] {
-  pthread_atfork(nullptr, nullptr, [] { memory_cache = new MemoryCache; });
+struct MemoryCaches : MemoryCache<VideoIndex>, MemoryCache<AudioIndex> {};
+
+// Never destroyed, since abandoned threads may outlive the program's end. A child of fork() starts new ones,
+// since a thread that is gone may hold an old one's lock.
+MemoryCaches* memory_caches = [] {
+  pthread_atfork(nullptr, nullptr, [] { memory_caches = new MemoryCaches; });
   build_name();  // Or a child could inherit it half made.
-  return new MemoryCache;
+  return new MemoryCaches;
 }();
+
+template <typename Index>
+std::shared_ptr<const Index> cached(const std::shared_ptr<ByteSource>& source, Builder<Index> build) {
+  const ByteSource::Identity identity = source->identity();
+  if (identity.location.empty()) return std::make_shared<Index>(build(source));
+  MemoryCache<Index>& cache = *memory_caches;
+  return cache.get(identity.location + "\n" + identity.version,
+                   [&] { return std::make_shared<Index>(load_or_build(source, identity, build)); });
+}
 
 }  // namespace
 
-SharedIndex index_of(const std::shared_ptr<ByteSource>& source) {
-  const ByteSource::Identity identity = source->identity();
-  if (identity.location.empty()) return std::make_shared<VideoIndex>(build_index(source));
-  return memory_cache->get(identity.location + "\n" + identity.version,
-                           [&] { return load_or_build(source, identity); });
+std::shared_ptr<const VideoIndex> index_of(const std::shared_ptr<ByteSource>& source) {
+  return cached(source, build_index);
+}
+
+std::shared_ptr<const AudioIndex> audio_index_of(const std::shared_ptr<ByteSource>& source) {
+  return cached(source, build_audio_index);
 }
 
 }  // namespace stoker

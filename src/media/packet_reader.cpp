@@ -27,7 +27,7 @@ bool starts_with_zeros(ByteView bytes) {
 // Reads neighbouring packets in one request.
 class RangeReader final : public PacketReader {
  public:
-  RangeReader(std::shared_ptr<ByteSource> source, const VideoIndex& index)
+  RangeReader(std::shared_ptr<ByteSource> source, const PacketTable& index)
       : source_(std::move(source)), index_(index) {}
 
   PacketBytes read(int packet, int last) override {
@@ -66,7 +66,7 @@ class RangeReader final : public PacketReader {
   }
 
   std::shared_ptr<ByteSource> source_;
-  const VideoIndex& index_;
+  const PacketTable& index_;
   std::unique_ptr<std::uint8_t[]> window_;
   std::size_t capacity_ = 0;
   std::size_t filled_ = 0;
@@ -78,7 +78,7 @@ class RangeReader final : public PacketReader {
 // early and then recognises the packet by its place and its checksum.
 class DemuxingReader final : public PacketReader {
  public:
-  DemuxingReader(std::shared_ptr<ByteSource> source, const VideoIndex& index)
+  DemuxingReader(std::shared_ptr<ByteSource> source, const PacketTable& index)
       : source_(std::move(source)), index_(index) {}
 
   PacketBytes read(int packet, int) override {
@@ -101,7 +101,7 @@ class DemuxingReader final : public PacketReader {
            XXH3_64bits(packet_->data, packet_->size) == index_.marks[packet].checksum;
   }
 
-  bool next_video_packet() {
+  bool next_packet() {
     while (demuxer_->read(*packet_).found) {
       if (stream_ < 0 || packet_->stream_index == stream_) return true;
     }
@@ -118,7 +118,7 @@ class DemuxingReader final : public PacketReader {
 
   template <typename Match>
   bool find(Match match, int tries) {
-    while (tries-- > 0 && next_video_packet()) {
+    while (tries-- > 0 && next_packet()) {
       if (!match()) continue;
       stream_ = packet_->stream_index;
       return true;
@@ -162,7 +162,8 @@ class DemuxingReader final : public PacketReader {
       open();
       if (probe) {
         demuxer_->probe_streams();
-        if (const AVStream* video = demuxer_->choose_video()) stream_ = video->index;
+        demuxer_->choose(index_.stream);
+        stream_ = index_.stream;
       }
       if (advance(-1, packet)) return true;
     }
@@ -170,7 +171,7 @@ class DemuxingReader final : public PacketReader {
   }
 
   std::shared_ptr<ByteSource> source_;
-  const VideoIndex& index_;
+  const PacketTable& index_;
   std::optional<Demuxer> demuxer_;
   OwnedPacket packet_ = make_packet();
   int stream_ = -1;  // Known once one of its packets has been recognised.
@@ -180,7 +181,7 @@ class DemuxingReader final : public PacketReader {
 }  // namespace
 
 std::unique_ptr<PacketReader> make_packet_reader(std::shared_ptr<ByteSource> source,
-                                                 const VideoIndex& index) {
+                                                 const PacketTable& index) {
   if (index.marks.empty()) return std::make_unique<RangeReader>(std::move(source), index);
   return std::make_unique<DemuxingReader>(std::move(source), index);
 }

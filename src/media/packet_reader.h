@@ -1,10 +1,10 @@
-// The bytes of an indexed video's packets.
+// The bytes of an indexed track's packets.
 #pragma once
 
 #include <memory>
 
 #include "media/bitstream.h"
-#include "media/video_index.h"
+#include "media/packet_table.h"
 #include "stoker/storage.h"
 
 namespace stoker {
@@ -25,6 +25,7 @@ class PacketReader {
 };
 
 /// `index` must outlive the reader.
-std::unique_ptr<PacketReader> make_packet_reader(std::shared_ptr<ByteSource> source, const VideoIndex& index);
+std::unique_ptr<PacketReader> make_packet_reader(std::shared_ptr<ByteSource> source,
+                                                 const PacketTable& index);
 
 }  // namespace stoker

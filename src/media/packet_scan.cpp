@@ -13,11 +13,6 @@
 namespace stoker {
 namespace {
 
-// Timestamps beyond this are damage, and would overflow sums.
-std::int64_t sane_time(std::int64_t ticks) {
-  return ticks > -(std::int64_t{1} << 60) && ticks < std::int64_t{1} << 60 ? ticks : kNoTime;
-}
-
 // A display matrix takes (x, y) to (a x + c y, b x + d y). Other angles go to the nearest right angle.
 std::optional<Orientation> orientation_of(ByteView display_matrix) {
   std::array<std::int32_t, 9> matrix{};
@@ -145,19 +140,6 @@ std::optional<std::int64_t> locate(const ByteSource& source, const AVPacket& pac
                        : "is audio only: it has no video stream");
 }
 
-bool ends_inside_transport_packet(const ByteSource& source, const Demuxer& demuxer, const AVPacket& last) {
-  if (!demuxer.is("mpegts") || last.pos < 0) return false;
-  const std::uint64_t rest = source.size() - last.pos;
-  // The 192-byte kind has four bytes before each packet, which the position may or may not include.
-  return rest % 188 != 0 && rest % 192 != 0 && rest % 192 != 188 && rest % 204 != 0;
-}
-
-bool is_shorter_than_its_riff(const ByteSource& source, const Demuxer& demuxer) {
-  std::uint32_t size = 0;
-  return demuxer.is("avi") && source.read_at(4, std::as_writable_bytes(std::span(&size, 1))) == sizeof size &&
-         size != UINT32_MAX && size > source.size();
-}
-
 // FFmpeg numbers an AVI's packets as it meets them, so after skipping damage it is behind without a word.
 // The file's own index knows better.
 class AviTimes {
@@ -280,7 +262,7 @@ bool times_are_in_order(const PacketScan& scan) {
 
 std::optional<PacketScan> scan_mp4_header(const std::shared_ptr<ByteSource>& source, Demuxer& demuxer) {
   constexpr int kInspectedPackets = 8;
-  AVStream* stream = demuxer.choose_video();
+  AVStream* stream = demuxer.choose_best();
   // VP8 keeps hidden pictures in packets of their own, which only their bytes tell.
   if (stream == nullptr || stream->codecpar->codec_id == AV_CODEC_ID_VP8) return std::nullopt;
   PacketScan scan = begin_scan(demuxer, *stream, source->name());
@@ -322,7 +304,7 @@ std::optional<PacketScan> scan_mp4_header(const std::shared_ptr<ByteSource>& sou
 PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& demuxer) {
   // Probing reads ahead, and may be the one to meet the damage.
   const bool troubled_early = demuxer.probe_streams();
-  AVStream* stream = demuxer.choose_video();
+  AVStream* stream = demuxer.choose_best();
   if (stream == nullptr) fail_without_video(demuxer);
   PacketScan scan = begin_scan(demuxer, *stream, source->name());
   VideoIndex& index = scan.index;
@@ -354,7 +336,7 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
     scan.packets.back().hidden = facts.hidden;
     if (facts.has_sequence_header && check.has_new_parameters())
       keep_parameter_sets(check.parameter_sets(bytes), index);
-    scan.truncated = ends_inside_transport_packet(*source, demuxer, *packet);
+    scan.truncated = demuxer.ends_inside_transport_packet(*packet);
     if (const auto offset = offsets ? locate(*source, *packet, scratch) : std::nullopt) {
       offsets->push_back(*offset);
     } else {
@@ -379,8 +361,8 @@ PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& 
     for (ScannedPacket& packet : scan.packets) packet.pts = packet.pts == kNoTime ? packet.dts : packet.pts;
   }
   if (scan.truncated) scan.packets.back().corrupt = true;
-  scan.truncated = scan.truncated || is_shorter_than_its_riff(*source, demuxer) ||
-                   scan.packets.back().corrupt || scan.packets.back().before_trouble;
+  scan.truncated = scan.truncated || demuxer.is_shorter_than_its_riff() || scan.packets.back().corrupt ||
+                   scan.packets.back().before_trouble;
   scan.regular = scan.regular && check.regular() && !scan.truncated &&
                  !(check.has_b_pictures() && times_are_in_order(scan)) &&
                  std::none_of(scan.packets.begin(), scan.packets.end(), [](const ScannedPacket& packet) {

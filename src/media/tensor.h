@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
+#include <cstdint>
 #include <optional>
 #include <string>
 
+#include "media/zip.h"
 #include "stoker/array.h"
 #include "stoker/storage.h"
 
@@ -14,6 +15,13 @@ namespace stoker {
 struct StoredTensor {
   DType dtype = DType::kUint8;
   Shape shape;
+  bool swapped = false;       ///< Its byte order is not this machine's.
+  bool column_major = false;  ///< Fortran's order.
+
+  /// The file or ZIP member that holds it, and how many of its unpacked bytes come before the values.
+  StoredBytes place;
+  std::uint64_t header_bytes = 0;
+  std::uint32_t header_crc = 0;  ///< Of those bytes, in a ZIP member.
 };
 
 /// Reads headers only. Without a `key`, the file must hold one array. Throws DataError.

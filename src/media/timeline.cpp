@@ -37,6 +37,7 @@ void settle_times(VideoIndex& index, const Clock& clock, std::int64_t last_durat
     if (frame.ticks != kNoTime) {
       const std::int64_t moved = offset == kNoTime ? -1 : frame.ticks + offset - previous;
       if (moved >= 0 && moved <= clock.max_step) ticks = previous + moved;
+      if (offset == kNoTime) index.origin_ticks = frame.ticks - ticks;
       offset = ticks - frame.ticks;
     }
     frame.ticks = previous = ticks;

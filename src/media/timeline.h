@@ -10,6 +10,11 @@ namespace stoker {
 
 constexpr std::int64_t kNoTime = INT64_MIN;
 
+/// Timestamps beyond this are damage, and would overflow sums.
+constexpr std::int64_t sane_time(std::int64_t ticks) {
+  return ticks > -(std::int64_t{1} << 60) && ticks < std::int64_t{1} << 60 ? ticks : kNoTime;
+}
+
 struct Clock {
   /// The container's idea of a frame's length, for when the timestamps give none.
   std::int64_t nominal_step = 1;

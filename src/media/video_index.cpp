@@ -35,11 +35,11 @@ std::optional<int> VideoIndex::damage_before(int packet) const {
   return std::nullopt;
 }
 
-std::vector<const SideData*> side_data_for(const VideoIndex& index, int first, int last) {
+std::vector<const SideData*> side_data_for(const PacketTable& table, int first, int last) {
   std::vector<const SideData*> latest;
-  auto data = std::partition_point(index.side_data.begin(), index.side_data.end(),
+  auto data = std::partition_point(table.side_data.begin(), table.side_data.end(),
                                    [&](const SideData& earlier) { return earlier.packet < first; });
-  for (; data != index.side_data.end() && data->packet <= last; ++data) {
+  for (; data != table.side_data.end() && data->packet <= last; ++data) {
     std::erase_if(latest, [&](const SideData* earlier) { return earlier->type == data->type; });
     latest.push_back(&*data);
   }

@@ -10,11 +10,10 @@
 #include <optional>
 #include <vector>
 
+#include "media/packet_table.h"
 #include "media/picture.h"
 
 namespace stoker {
-
-using Bytes = std::vector<std::uint8_t>;
 
 /// What a decoder is opened with. The numbers are FFmpeg's.
 struct CodecSetup {
@@ -33,45 +32,6 @@ struct CodecSetup {
   bool operator==(const CodecSetup&) const = default;
 };
 
-constexpr std::int32_t kNoFrame = -1;
-
-struct Packet {
-  enum Flag : std::uint8_t {
-    kKey = 1,          ///< Decoding may start here.
-    kGradual = 2,      ///< A key after which pictures take a while to become whole.
-    kLeading = 4,      ///< Follows a key but is shown before it, so may refer to what came before the key.
-    kDamaged = 8,      ///< Known to be damaged, or standing in for packets that were lost after it.
-    kDisposable = 16,  ///< Known to be needed by no picture but its own.
-  };
-
-  std::int64_t offset = 0;
-  std::int32_t size = 0;
-  std::int32_t frame = kNoFrame;  ///< The frame that it shows, if any.
-  std::uint8_t flags = 0;
-
-  bool is(Flag flag) const { return (flags & flag) != 0; }
-  void set(Flag flag, bool on = true) { flags = on ? flags | flag : flags & ~flag; }
-  bool operator==(const Packet&) const = default;
-};
-
-/// How a packet is recognised when it has to come from the demuxer.
-struct PacketMark {
-  std::int64_t seek_ticks = 0;
-  std::uint64_t checksum = 0;
-  bool operator==(const PacketMark&) const = default;
-};
-
-/// A palette or a new codec header, which holds from its packet on.
-struct SideData {
-  /// Not FFmpeg's: parameter sets that are part of the packet, kept for reads that start after it.
-  static constexpr int kParameterSets = -1;
-
-  std::int32_t packet = 0;
-  int type = 0;
-  Bytes bytes;
-  bool operator==(const SideData&) const = default;
-};
-
 struct Frame {
   std::int64_t ticks = 0;  ///< From the first frame. Never decreasing.
   std::int32_t packet = 0;
@@ -80,7 +40,7 @@ struct Frame {
 
 enum class Trust { kContainer, kChecksums };
 
-struct VideoIndex {
+struct VideoIndex : PacketTable {
   CodecSetup codec;
   Trust trust = Trust::kContainer;
   /// How many pictures a decoder must hold back to show them in order.
@@ -89,20 +49,12 @@ struct VideoIndex {
   /// Parameter sets come with the packets and may change, so a key without them is no place to start.
   bool keys_need_parameters = false;
 
-  /// In decoding order.
-  std::vector<Packet> packets;
-  /// One for each packet if the container splits or alters packets. Otherwise empty, and a packet is the
-  /// bytes at its offset.
-  std::vector<PacketMark> marks;
-  /// Another track may be uncompressed, so zeros between packets are no sign of damage.
-  bool has_raw_track = false;
-  int stream = 0;  ///< Its number in the container.
-  std::vector<SideData> side_data;
-
   /// In the order shown.
   std::vector<Frame> frames;
   /// One for each frame, with Trust::kChecksums.
   std::vector<std::uint64_t> checksums;
+  std::int64_t origin_ticks =
+      0;  ///< The first frame's time on the file's clock, which its other tracks share.
   std::int64_t end_ticks = 0;
   int tick_numerator = 1;  ///< Seconds per tick, as a fraction.
   int tick_denominator = 1;
@@ -117,7 +69,6 @@ struct VideoIndex {
   int aspect_denominator = 1;
 
   std::int64_t frame_count() const { return static_cast<std::int64_t>(frames.size()); }
-  int packet_count() const { return static_cast<int>(packets.size()); }
   Size upright_size() const { return orientation.upright(stored_size); }
 
   double seconds(std::int64_t ticks) const {
@@ -139,9 +90,6 @@ struct VideoIndex {
   std::size_t memory_bytes() const;
   bool operator==(const VideoIndex&) const = default;
 };
-
-/// The latest side data of each type among the packets `first` to `last`.
-std::vector<const SideData*> side_data_for(const VideoIndex& index, int first, int last);
 
 /// Times that differ by less than this are the same moment.
 constexpr double kTimeTolerance = 1e-4;
