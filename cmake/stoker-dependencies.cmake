@@ -11,6 +11,7 @@ pkg_check_modules(STOKER_HIGHWAY REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
 pkg_check_modules(STOKER_XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(STOKER_HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.5)
 pkg_check_modules(STOKER_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(STOKER_STORES REQUIRED IMPORTED_TARGET libcurl>=7.81 libcrypto expat liburing>=2.0)
 
 set(STOKER_DEPENDENCIES
   Threads::Threads
@@ -20,6 +21,7 @@ set(STOKER_DEPENDENCIES
   PkgConfig::STOKER_HIGHWAY
   PkgConfig::STOKER_HWLOC
   PkgConfig::STOKER_JPEG
+  PkgConfig::STOKER_STORES
   PkgConfig::STOKER_UTF8PROC
   PkgConfig::STOKER_XXHASH
   PkgConfig::STOKER_ZLIB)

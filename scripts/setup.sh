@@ -6,7 +6,7 @@ export PATH=$venv/bin:$PATH
 
 build_packages=(g++ cmake ninja-build pkg-config python3-dev python3-venv libavcodec-dev libavformat-dev
   libavutil-dev libswresample-dev libswscale-dev libfmt-dev libhwloc-dev libhwy-dev libjpeg-dev libutf8proc-dev
-  libxxhash-dev nlohmann-json3-dev zlib1g-dev)
+  libxxhash-dev nlohmann-json3-dev zlib1g-dev libcurl4-openssl-dev libssl-dev libexpat1-dev liburing-dev)
 
 step() { printf '\n== %s\n' "$*" >&2; }
 fail() { printf 'run: %s\n' "$*" >&2; exit 1; }
@@ -31,6 +31,16 @@ need_packages() {
 }
 
 need_python_packages() { "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"; }
+
+# The tests' S3 server. Debian has none.
+need_minio() {
+  if command -v minio >/dev/null || [ -x "$venv/minio/bin/minio" ]; then return; fi
+  local installer
+  installer=$(type -P micromamba mamba conda | head -n 1) || true
+  [ -n "$installer" ] || fail "the tests need MinIO: put minio on the PATH, or micromamba to install it with"
+  step "Installing MinIO into $venv/minio"
+  "$installer" create --yes --quiet --prefix "$venv/minio" --override-channels --channel conda-forge minio-server
+}
 
 build_preset() {
   step "Building $1"

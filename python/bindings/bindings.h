@@ -12,10 +12,22 @@
 
 #include "stoker/array.h"
 
+namespace stoker {
+class Storage;
+struct StorageOptions;
+}  // namespace stoker
+
 namespace stoker::python {
 
 namespace nb = nanobind;
 
+/// `_core.Storage`.
+struct StorageHandle {
+  std::shared_ptr<const Storage> storage;
+  std::shared_ptr<const StorageOptions> options;
+};
+
+void bind_storage(nb::module_& module);
 void bind_dataset(nb::module_& module);
 void bind_fields(nb::module_& module);
 void bind_video_reader(nb::module_& module);

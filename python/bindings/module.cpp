@@ -45,6 +45,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   nb::register_exception_translator(translate);
   module.attr("version") = STOKER_VERSION;
   watch_for_exit();
+  bind_storage(module);
   bind_dataset(module);
   bind_fields(module);
   bind_video_reader(module);

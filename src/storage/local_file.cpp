@@ -1,20 +1,25 @@
+#include "storage/local_file.h"
+
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/stat.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstring>
 #include <filesystem>
 #include <system_error>
 #include <utility>
 
 #include "stoker/errors.h"
 #include "stoker/interrupt.h"
-#include "stoker/storage.h"
-#include "storage/location.h"
+#include "storage/backends.h"
+#include "storage/batched_reads.h"
 
 namespace stoker {
 namespace {
+
+constexpr int kPopulateForReading = 22;  // MADV_POPULATE_READ, which older headers lack.
 
 [[noreturn]] void fail_to_open(const std::string& path, int code) {
   const std::string cause = std::generic_category().message(code);
@@ -35,42 +40,58 @@ namespace {
   }
 }
 
+Descriptor open_regular_file(const std::string& path) {
+  if (path.empty()) throw DataError("''", "the path is empty");
+  if (path.find('\0') != std::string::npos)
+    throw DataError(path.substr(0, path.find('\0')), "the path holds a NUL byte");
+  // Look before opening, since opening a pipe or a device can block for ever.
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0) fail_to_open(path, errno);
+  if (S_ISDIR(status.st_mode)) throw DataError(path, "is a folder, not a file");
+  if (!S_ISREG(status.st_mode)) throw DataError(path, "is a pipe, socket or device, not a regular file");
+  int number = -1;
+  while ((number = ::open(path.c_str(), O_RDONLY | O_CLOEXEC)) < 0 && errno == EINTR) poll_interrupt();
+  if (number < 0) fail_to_open(path, errno);
+  return Descriptor(number);
+}
+
+// A file system that refuses O_DIRECT or mmap is read through the page cache.
 class LocalFile final : public ByteSource {
  public:
-  explicit LocalFile(std::string path) : path_(std::move(path)) {
-    if (path_.empty()) throw DataError("''", "the path is empty");
-    if (path_.find('\0') != std::string::npos)
-      throw DataError(path_.substr(0, path_.find('\0')), "the path holds a NUL byte");
-    // Look before opening, since opening a pipe or a device can block for ever.
-    if (::stat(path_.c_str(), &status_) != 0) fail_to_open(path_, errno);
-    if (S_ISDIR(status_.st_mode)) throw DataError(path_, "is a folder, not a file");
-    if (!S_ISREG(status_.st_mode)) throw DataError(path_, "is a pipe, socket or device, not a regular file");
-    while ((descriptor_ = ::open(path_.c_str(), O_RDONLY | O_CLOEXEC)) < 0 && errno == EINTR)
-      poll_interrupt();
-    if (descriptor_ < 0) fail_to_open(path_, errno);
-    // The name may have gone to another file in between.
-    ::fstat(descriptor_, &status_);
+  LocalFile(Descriptor file, std::string path, LocalReads reads)
+      : path_(std::move(path)), file_(std::move(file)) {
+    ::fstat(file_.get(), &status_);
+    direct_ = reads == LocalReads::kDirect && ::fcntl(file_.get(), F_SETFL, O_DIRECT) == 0;
+    if (reads == LocalReads::kMapped)
+      mapping_ = ::mmap(nullptr, status_.st_size, PROT_READ, MAP_SHARED, file_.get(), 0);
   }
-  ~LocalFile() override { ::close(descriptor_); }
+  ~LocalFile() override {
+    if (mapping_ != MAP_FAILED) ::munmap(mapping_, status_.st_size);
+  }
   LocalFile(const LocalFile&) = delete;
   LocalFile& operator=(const LocalFile&) = delete;
 
   const std::string& name() const override { return path_; }
   std::uint64_t size() const override { return status_.st_size; }
+  bool has_latency() const override { return direct_; }
 
   Identity identity() const override {
     std::error_code no_working_directory;
-    // The inode tells apart files that an archive gave one size and one date, when one replaces the other.
-    return {std::filesystem::absolute(path_, no_working_directory).string(),
-            fmt::format("{} {}.{} {}", status_.st_size, status_.st_mtim.tv_sec, status_.st_mtim.tv_nsec,
-                        status_.st_ino)};
+    return {std::filesystem::absolute(path_, no_working_directory).string(), version_of(status_)};
   }
 
   std::size_t read_at(std::uint64_t offset, std::span<std::byte> out) const override {
+    out = within(size(), offset, out);
+    if (out.empty() || copy_from_mapping(offset, out)) return out.size();
+    if (direct_) {
+      const Read read{offset, out};
+      read_many({&read, 1});
+      return out.size();
+    }
     std::size_t done = 0;
-    while (done < out.size() && offset < size() && offset + done < size()) {
+    while (done < out.size()) {
       const ssize_t count =
-          ::pread(descriptor_, out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
+          ::pread(file_.get(), out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
       if (count == 0) break;
       if (count > 0) {
         done += count;
@@ -84,32 +105,54 @@ class LocalFile final : public ByteSource {
     return done;
   }
 
+  void read_many(std::span<const Read> reads) const override {
+    std::vector<Read> left = within(size(), reads);
+    std::erase_if(left, [&](const Read& read) { return copy_from_mapping(read.offset, read.out); });
+    if (!read_batch(file_.get(), direct_, left, path_)) fail_as_changed(path_);
+  }
+
+  void expect(ByteRange range, Need need) const override {
+    if (need != Need::kSoon || direct_ || range.size == 0) return;
+    ::posix_fadvise(file_.get(), static_cast<off_t>(range.offset), static_cast<off_t>(range.size),
+                    POSIX_FADV_WILLNEED);
+  }
+
  private:
+  // Touching a page that the file has lost, or that the disk cannot give, would kill the process. So the
+  // kernel is asked for the pages first, and what it refuses is left to an ordinary read and its errors.
+  bool copy_from_mapping(std::uint64_t offset, std::span<std::byte> out) const {
+    if (mapping_ == MAP_FAILED) return false;
+    std::byte* bytes = static_cast<std::byte*>(mapping_) + offset;
+    const std::size_t skip = offset % ::sysconf(_SC_PAGESIZE);
+    if (::madvise(bytes - skip, skip + out.size(), kPopulateForReading) != 0 && errno != EINVAL) return false;
+    struct stat now {};
+    if (::fstat(file_.get(), &now) != 0 || std::cmp_less(now.st_size, offset + out.size())) return false;
+    std::memcpy(out.data(), bytes, out.size());
+    return true;
+  }
+
   std::string path_;
+  Descriptor file_;
   struct stat status_ {};
-  int descriptor_ = -1;
-};
-
-class LocalStorage final : public Storage {
- public:
-  std::shared_ptr<ByteSource> open(const std::string& location) const override {
-    return std::make_shared<LocalFile>(local_path(location));
-  }
-
-  std::optional<std::vector<Entry>> list(const std::string& location) const override {
-    std::error_code failure;
-    std::filesystem::directory_iterator walk(local_path(location), failure);
-    if (failure) return std::nullopt;
-    std::vector<Entry> entries;
-    for (std::error_code unknown; !failure && walk != end(walk); walk.increment(failure))
-      entries.push_back({walk->path().filename().string(), walk->is_directory(unknown)});
-    if (failure) throw StorageError(fmt::format("{}: cannot be listed: {}", location, failure.message()));
-    return entries;
-  }
+  bool direct_ = false;
+  void* mapping_ = MAP_FAILED;
 };
 
 }  // namespace
 
-std::shared_ptr<const Storage> default_storage() { return std::make_shared<LocalStorage>(); }
+std::shared_ptr<ByteSource> open_local_file(std::string path, LocalReads reads) {
+  Descriptor file = open_regular_file(path);
+  return std::make_shared<LocalFile>(std::move(file), std::move(path), reads);
+}
+
+std::shared_ptr<ByteSource> adopt_local_file(Descriptor file, std::string name) {
+  return std::make_shared<LocalFile>(std::move(file), std::move(name), LocalReads::kBuffered);
+}
+
+std::string version_of(const struct stat& status) {
+  // The inode tells apart files that an archive gave one size and one date, when one replaces the other.
+  return fmt::format("{} {}.{} {}", status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                     status.st_ino);
+}
 
 }  // namespace stoker

@@ -1,6 +1,9 @@
+import os
 import signal
+import socket
 
 import pytest
+from s3_server import running_s3
 from videos import hard_cases, write_numbered
 
 
@@ -8,11 +11,27 @@ from videos import hard_cases, write_numbered
 def isolated_environment(tmp_path_factory):
     # A background job starts with Ctrl-C ignored, and would pass that on to the programs under test.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
         patch.setenv("STOKER_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"):
             patch.delenv(name, raising=False)
+        # No test may meet the developer's AWS account, or any server but its own.
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        patch.setenv("no_proxy", "127.0.0.1,localhost")
+        for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+            patch.setenv(name, os.devnull)
         yield
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory, isolated_environment):
+    """A real S3 server: an s3_server.S3Server."""
+    with running_s3(tmp_path_factory.mktemp("s3")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,71 @@
+// The folder of a disk cache: blocks of bytes by key, bounded, checksummed, and shared between processes.
+//
+// Note: eviction. An epoch reads everything once, in a new order. Whatever a full cache holds will then be
+// hit exactly once, so the best rule is to keep it, whereas LRU throws most blocks out before their turn
+// comes. So a block makes way only if nobody has used it since this run began.
+//
+// Note: safety. Each block is a file, made at its full size and counted in the ledger under one lock, and
+// then written without it. Each page ends in a checksum of its bytes and its place. A key always stands for
+// the same bytes, so a file that a kill or a bad disk has spoilt is simply written over.
+#pragma once
+
+#include <atomic>
+#include <bitset>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "stoker/stores.h"
+#include "storage/descriptor.h"
+#include "storage/per_process.h"
+
+namespace stoker {
+
+struct Block {
+  std::uint64_t key_high = 0;
+  std::uint64_t key_low = 0;
+  std::size_t size = 0;
+
+  auto operator<=>(const Block&) const = default;
+};
+
+/// Any thread may use it. Once it is made nothing fails: a full or damaged disk only loses blocks.
+class BlockStore {
+ public:
+  static constexpr int kShards = 256;
+
+  /// Throws StorageError if the folder cannot be made.
+  explicit BlockStore(const CacheOptions& options);
+
+  /// False, with `out` spoilt, unless these bytes of the block are there and sound.
+  bool read(const Block& block, std::size_t offset, std::span<std::byte> out) const;
+  /// Whether the block seems to be there. That counts as a use.
+  bool touch(const Block& block) const;
+  void store(const Block& block, std::span<const std::byte> bytes) const;
+
+  /// Whether a block has lately been turned away.
+  bool is_full() const;
+
+ private:
+  class Ledger;
+  struct Sweeps {
+    std::timed_mutex mutex;
+    std::bitset<kShards> all_in_use;
+    int next = 0;
+  };
+
+  std::string path_of(const Block& block) const;
+  Descriptor reserve(const Block& block, const std::string& path) const;
+  bool make_room(Ledger& ledger, Sweeps& sweeps, std::uint64_t bytes) const;
+  bool is_due_for_touch(const timespec& used) const;
+  void note_full() const;
+
+  std::string folder_;
+  std::uint64_t max_bytes_;
+  std::int64_t run_start_ns_;
+  PerProcess<Sweeps> sweeps_;
+  mutable std::atomic<std::int64_t> full_until_ns_ = 0;
+};
+
+}  // namespace stoker

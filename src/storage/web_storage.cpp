@@ -1,0 +1,144 @@
+// http:// and https:// URLs, presigned ones included.
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <utility>
+
+#include "storage/backends.h"
+#include "storage/http_source.h"
+#include "storage/location.h"
+#include "storage/s3_replies.h"
+
+namespace stoker {
+namespace {
+
+// What S3, Google Cloud Storage, CloudFront and Azure sign a URL with. It changes while the object does not.
+bool is_part_of_signature(const std::string& name) {
+  constexpr std::array<std::string_view, 19> kNames = {"awsaccesskeyid",
+                                                       "googleaccessid",
+                                                       "signature",
+                                                       "expires",
+                                                       "policy",
+                                                       "key-pair-id",
+                                                       "sig",
+                                                       "se",
+                                                       "st",
+                                                       "sp",
+                                                       "sv",
+                                                       "sr",
+                                                       "spr",
+                                                       "skoid",
+                                                       "sktid",
+                                                       "skt",
+                                                       "ske",
+                                                       "sks",
+                                                       "skv"};
+  return name.starts_with("x-amz-") || name.starts_with("x-goog-") ||
+         std::find(kNames.begin(), kNames.end(), name) != kNames.end();
+}
+
+// Names the object in caches. The query counts, by a hash, since it may hold secrets.
+std::string stable_location(std::string_view url) {
+  const std::size_t mark = std::min(url.find('?'), url.size());
+  std::string whole;
+  std::string unsigned_part;
+  bool is_signed = false;
+  for (std::string_view rest = url.substr(mark); !rest.empty();) {
+    const std::string_view pair = rest.substr(1, rest.find('&', 1) - 1);
+    rest.remove_prefix(pair.size() + 1);
+    const std::string name = ascii_lower(pair.substr(0, pair.find('=')));
+    is_signed = is_signed || name.ends_with("signature") || name == "sig";
+    (whole += pair) += '&';
+    if (!is_part_of_signature(name)) (unsigned_part += pair) += '&';
+  }
+  const std::string& query = is_signed ? unsigned_part : whole;
+  const std::string path = without_secrets(url.substr(0, mark));
+  if (query.empty()) return path;
+  const XXH128_hash_t hash = XXH3_128bits(query.data(), query.size());
+  return fmt::format("{}?{:016x}{:016x}", path, hash.high64, hash.low64);
+}
+
+// As a browser does, escapes what may not stand in a URL, and leaves the escapes that are there.
+std::string sendable(std::string_view url) {
+  const std::size_t path = std::min(url.find_first_of("/?", url.find("://") + 3), url.size());
+  return std::string(url.substr(0, path)) + percent_encoded(url.substr(path), "%/?#[]@:!$&'()*+,;=");
+}
+
+class WebObject final : public HttpTarget {
+ public:
+  WebObject(const std::string& url, std::shared_ptr<const HttpOptions> options)
+      : url_(sendable(url)), name_(without_secrets(url)), options_(std::move(options)) {
+    if (url_.find('\0') != std::string::npos) throw DataError(name_.c_str(), "the URL holds a NUL byte");
+  }
+
+  const std::string& name() const override { return name_; }
+  const HttpOptions& options() const override { return *options_; }
+
+  std::string address(HttpRequest& request) const override {
+    request.url = url_;
+    request.follow_redirects = true;
+    request.ca_bundle = options_->ca_bundle;
+    for (const auto& [name, value] : options_->headers) request.headers.emplace(ascii_lower(name), value);
+    return "";
+  }
+
+  std::string describe(const HttpReply& reply) const override {
+    const S3Error error = parse_s3_error(reply.body);
+    return fmt::format("HTTP {}{}{}", reply.status, error.code.empty() ? "" : " ", error.code);
+  }
+
+  [[noreturn]] void fail_to_read(const HttpReply& reply) const override {
+    if (reply.status == 404 || reply.status == 410)
+      throw DataError(name_, fmt::format("no such file ({})", describe(reply)));
+    const S3Error error = parse_s3_error(reply.body);
+    if (ascii_lower(error.code + error.message).find("expired") != std::string::npos)
+      throw StorageError(fmt::format("{}: the URL has expired, and must be signed again", name_));
+    if (reply.status == 403 || reply.status == 451)
+      throw DataError(name_, fmt::format("may not be read ({})", describe(reply)));
+    throw StorageError(
+        fmt::format("{}: cannot be read ({}){}", name_, describe(reply),
+                    reply.status == 401 ? "; give the server's token in the headers of storage=" : ""));
+  }
+
+ private:
+  std::string url_;
+  std::string name_;
+  std::shared_ptr<const HttpOptions> options_;
+};
+
+class WebStorage final : public Storage {
+ public:
+  explicit WebStorage(HttpOptions options) {
+    for (const auto& [name, value] : options.headers) {
+      if (name.empty() || percent_encoded(name) != name || value.find_first_of("\r\n\0", 0, 3) != value.npos)
+        throw std::invalid_argument("an HTTP header needs a plain name, and a value of one line");
+    }
+    if (options.ca_bundle.empty()) options.ca_bundle = environment("SSL_CERT_FILE");
+    options_ = std::make_shared<HttpOptions>(std::move(options));
+  }
+
+  std::shared_ptr<ByteSource> open(const std::string& location) const override {
+    return open_and_read(location, {});
+  }
+
+  std::shared_ptr<ByteSource> open_and_read(const std::string& location,
+                                            std::span<std::byte> first) const override {
+    // A URL that is signed for GET is refused for HEAD.
+    return open_http_source(std::make_shared<WebObject>(location, options_), stable_location(location), first,
+                            /*try_head=*/false);
+  }
+
+ private:
+  std::shared_ptr<const HttpOptions> options_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Storage> web_storage(HttpOptions options) {
+  return std::make_shared<WebStorage>(std::move(options));
+}
+
+}  // namespace stoker
