@@ -84,10 +84,9 @@ class Mixer {
     converter_.reset();
     configure(converter_, layout, format, 1, channels_, 1);
     av_opt_set_sample_fmt(converter_.get(), "internal_sample_fmt", AV_SAMPLE_FMT_FLTP, 0);
-    // The loudest output's weights sum to one, so that stereo becomes the mean, and mono is copied.
+    // No output's weights sum to more than one, so that stereo becomes its mean and nothing clips.
     av_opt_set_double(converter_.get(), "rematrix_maxval", 1, 0);
-    av_opt_set_double(converter_.get(), "rematrix_volume", -1, 0);
-    // Where one side is mono and the other names no loudspeakers, as with an array of microphones, all count
+    // Mono is copied at full strength. Channels that name no loudspeakers, such as microphones, count
     // alike.
     const bool unnamed = layout.order != AV_CHANNEL_ORDER_NATIVE;
     if (channels != channels_ && (channels == 1 || (channels_ == 1 && unnamed))) {
@@ -186,6 +185,11 @@ class WindowReader {
       const Planes in = mixer_.mix(frame, first, count);
       feed(&in, count);
     });
+    if (run.count <= reach) {  // libswresample makes nothing of less than a filter's length.
+      std::vector<float> zeros;
+      const Planes silence = planes_in(zeros, window_.channels, static_cast<int>(2 * reach));
+      feed(&silence, static_cast<int>(2 * reach));
+    }
     while (done_ < stop && feed(nullptr, 0) > 0) continue;
     fill_with_silence(stop);  // The filter may fall short of the run's last, partial sample.
   }

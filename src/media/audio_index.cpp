@@ -148,7 +148,6 @@ class RunBuilder {
 
  private:
   static constexpr double kJitterSeconds = 0.03;
-  static constexpr double kRoundingSeconds = 0.003;
   static constexpr double kMaxOverlapSeconds = 1;
   // A program or transport stream gives a time only to every so many frames.
   static constexpr int kSuspectReach = 64;
@@ -156,38 +155,60 @@ class RunBuilder {
   void place(int number, std::int64_t skipped, std::int64_t count) {
     const ScannedAudioPacket& packet = scan_.packets[number];
     const std::int64_t position = index_.positions.back() + skipped;
-    const double expected = end_seconds();
-    double shift = 0;
-    bool lost = false;
-    if (packet.pts != kNoTime) {
-      const double time = seconds_of(packet) + static_cast<double>(skipped) / packet.rate;
-      if (!std::exchange(has_clock_, true)) {
-        clock_ = time - expected;
-        index_.origin_microseconds = std::llround(std::clamp(clock_, -1e12, 1e12) * 1e6);
-      }
-      const double drift = scan_.has_own_times ? time - clock_ - expected : 0;
-      if (drift > scan_.max_gap_seconds || drift < -kMaxOverlapSeconds) {
-        if (lasts(number, drift)) clock_ += drift;
-      } else if (std::abs(drift) > kRoundingSeconds) {
-        const std::optional<int> suspect = first_suspect_near(number);
-        // Only a packet's worth of time can be lost. Less is the drift that came before.
-        const double step = drift - last_drift_;
-        lost = (suspect || scan_.every_gap_is_loss) && std::abs(step) > loss_seconds(packet);
-        if ((lost || std::abs(drift) > jitter_seconds(packet)) && lasts(number, drift)) shift = drift;
-        lost = lost && shift != 0;
-        for (int i = std::max(std::min(suspect.value_or(number), number - 1), 0); lost && i < number; ++i) {
-          index_.packets[i].set(Packet::kDamaged);
-        }
-      }
-      last_drift_ = std::abs(drift) <= jitter_seconds(packet) ? drift - shift : 0;
-    }
-    if (shift == 0 && !runs_.empty() && runs_.back().rate == packet.rate &&
+    const Jump jump = jump_at(number, drift_at(number, skipped));
+    if (jump.seconds == 0 && !runs_.empty() && runs_.back().rate == packet.rate &&
         runs_.back().position + runs_.back().count == position) {
       runs_.back().count += count;
     } else {
-      begin_run(
-          {std::llround(std::max(expected + shift, 0.0) * index_.rate), position, count, packet.rate, lost});
+      begin_run({std::llround(std::max(end_seconds() + jump.seconds, 0.0) * index_.rate), position, count,
+                 packet.rate, jump.loss});
     }
+  }
+
+  // How much later the packet's timestamp is than the end of the samples before it.
+  double drift_at(int number, std::int64_t skipped) {
+    const ScannedAudioPacket& packet = scan_.packets[number];
+    if (packet.pts == kNoTime) return last_drift_;
+    const double origin = seconds_of(packet) + static_cast<double>(skipped) / packet.rate - end_seconds();
+    if (!std::exchange(has_clock_, true)) {
+      clock_ = origin;
+      index_.origin_microseconds = std::llround(std::clamp(origin, -1e12, 1e12) * 1e6);
+    }
+    const double drift = scan_.has_own_times ? origin - clock_ : 0;
+    if (drift <= scan_.max_gap_seconds && drift >= -kMaxOverlapSeconds) return drift;
+    if (lasts(number, drift)) clock_ = origin;
+    return 0;
+  }
+
+  struct Jump {
+    double seconds = 0;
+    bool loss = false;
+  };
+
+  Jump jump_at(int number, double drift) {
+    const ScannedAudioPacket& packet = scan_.packets[number];
+    // The times of codecs with frames of many lengths are often off by part of a frame.
+    const bool rough =
+        index_.codec.codec_id == AV_CODEC_ID_VORBIS || index_.codec.codec_id == AV_CODEC_ID_WMAV2;
+    const double frame = static_cast<double>(rough ? 2048 : packet.samples) / packet.rate;
+    const bool beyond_jitter = std::abs(drift) > kJitterSeconds + (rough ? frame : 0);
+    const double step = drift - last_drift_;
+    const bool sudden = std::abs(step) > std::max(frame / 2, 2 * scan_.tick_seconds);
+    if (!beyond_jitter && !sudden) last_drift_ = drift;
+    if ((!beyond_jitter && !sudden) || !lasts(number, step)) return {};
+
+    const double whole_frames = std::round(step / frame) * frame;
+    const bool whole = !rough && std::abs(step - whole_frames) <= 2 * scan_.tick_seconds + 1.0 / packet.rate;
+    const std::optional<int> suspect = first_suspect_near(number);
+    if (sudden &&
+        (suspect || scan_.every_gap_is_loss || (scan_.loses_frames_silently && whole && step > 0))) {
+      for (int i = std::max(std::min(suspect.value_or(number), number - 1), 0); i < number; ++i)
+        index_.packets[i].set(Packet::kDamaged);
+      // Counting frames is exact where timestamps are rounded.
+      return {whole ? whole_frames : step, /*loss=*/true};
+    }
+    last_drift_ = beyond_jitter ? 0 : drift;
+    return {beyond_jitter ? drift : 0};
   }
 
   // It takes the place of whatever it overlaps.
@@ -207,25 +228,13 @@ class RunBuilder {
     return static_cast<double>(packet.pts) * scan_.tick_seconds;
   }
 
-  // The times of codecs with frames of many lengths are often off by part of a frame.
-  bool has_rough_times() const {
-    return index_.codec.codec_id == AV_CODEC_ID_VORBIS || index_.codec.codec_id == AV_CODEC_ID_WMAV2;
-  }
-  double jitter_seconds(const ScannedAudioPacket& packet) const {
-    return kJitterSeconds + (has_rough_times() ? 2048.0 / packet.rate : 0);
-  }
-  double loss_seconds(const ScannedAudioPacket& packet) const {
-    return std::max(kRoundingSeconds,
-                    (has_rough_times() ? 1024.0 : static_cast<double>(packet.samples) / 2) / packet.rate);
-  }
-
   // One stray timestamp moves nothing.
-  bool lasts(int number, double drift) const {
+  bool lasts(int number, double step) const {
     if (number + 1 == index_.packet_count() || scan_.packets[number + 1].pts == kNoTime) return true;
     const ScannedAudioPacket& packet = scan_.packets[number];
     const double next_step = seconds_of(scan_.packets[number + 1]) - seconds_of(packet) -
                              static_cast<double>(packet.samples) / packet.rate;
-    return (drift + next_step) / drift > 0.5;
+    return std::abs(next_step) <= std::abs(step + next_step);
   }
 
   std::optional<int> first_suspect_near(int number) const {
@@ -239,7 +248,7 @@ class RunBuilder {
   AudioIndex& index_;
   std::vector<AudioRun>& runs_;
   bool has_clock_ = false;
- double clock_ = 0;  // What the file's clock, as it now runs, would have said at the first sample.
+  double clock_ = 0;  // What the file's clock, as it now runs, would have said at the first sample.
   double last_drift_ = 0;
 };
 

@@ -4,14 +4,15 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <array>
-#include <cstring>
+#include <numeric>
 #include <optional>
 #include <string_view>
 #include <utility>
 
+#include "media/audio_headers.h"
 #include "media/demuxer.h"
 #include "media/limits.h"
+#include "media/raw_bytes.h"
 #include "stoker/errors.h"
 
 namespace stoker {
@@ -22,76 +23,81 @@ bool is_any(const Demuxer& demuxer, std::initializer_list<std::string_view> form
                      [&](std::string_view format) { return demuxer.is(format); });
 }
 
-bool is_tag(ByteView bytes) {
-  const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  return text.starts_with("ID3") || text.starts_with("TAG") || text.starts_with("APETAGEX") ||
-         text.starts_with("OpusHead") || text.starts_with("OpusTags");
+ByteView as_bytes(const std::string& text) {
+  return {reinterpret_cast<const std::uint8_t*>(text.data()), text.size()};
 }
 
-// The bits of a frame's header that decide its rate and length. Nothing if it starts with no such header.
-std::optional<int> frame_format(AVCodecID codec, ByteView bytes) {
-  if (bytes.size() < 7) return std::nullopt;
-  const int sync = bytes[0] << 8 | bytes[1];
-  const bool mpeg = codec == AV_CODEC_ID_MP1 || codec == AV_CODEC_ID_MP2 || codec == AV_CODEC_ID_MP3;
-  if (mpeg && sync >= 0xffe0) return (bytes[1] & 0x1e) << 8 | (bytes[2] & 0x0c);
-  if (codec == AV_CODEC_ID_AAC && sync >= 0xfff0) return (bytes[2] & 0x3c) | (bytes[6] & 3);
-  if (codec == AV_CODEC_ID_AC3 && sync == 0x0b77) return bytes[4] & 0xc0;
-  if (codec == AV_CODEC_ID_EAC3 && sync == 0x0b77) return bytes[4] & 0xf0;
-  return std::nullopt;
+// Pages have a header of 27 bytes, and then the sizes of their segments.
+bool ends_inside_ogg_page(const ByteSource& source) {
+  constexpr std::uint64_t kLongestPage = 65307, kHeaderBytes = 27;
+  const std::string tail =
+      read_text(source, source.size() - std::min(source.size(), kLongestPage), kLongestPage);
+  const std::size_t start = tail.rfind("OggS");
+  if (start == std::string::npos) return false;
+  const ByteView page = as_bytes(tail).subspan(start);
+  if (page.size() < kHeaderBytes || page.size() < kHeaderBytes + page[kHeaderBytes - 1]) return true;
+  const ByteView sizes = page.subspan(kHeaderBytes, page[kHeaderBytes - 1]);
+  return page.size() < std::accumulate(sizes.begin(), sizes.end(), kHeaderBytes + sizes.size());
 }
 
-// From the first two bytes, as in section 3 of RFC 6716.
-int opus_samples(ByteView bytes) {
-  constexpr int kMaxSamples = 5760;
-  if (bytes.empty() || is_tag(bytes)) return 0;
-  const int mode = bytes[0] >> 3, code = bytes[0] & 3;
-  const int size = mode < 12   ? std::array{480, 960, 1920, 2880}[mode & 3]
-                   : mode < 16 ? 480 << (mode & 1)
-                               : 120 << (mode & 3);
-  const int frames = code == 0 ? 1 : code < 3 ? 2 : bytes.size() > 1 ? bytes[1] & 63 : 1;
-  return std::clamp(size * frames, size, kMaxSamples);
-}
-
-// Finds packets in the file, where they are in one piece after a short header at most.
-class Locator {
+// Stands between the demuxer and the file, and finds packets in the bytes that were just read. For one
+// thread.
+class Locator final : public ByteSource {
  public:
-  explicit Locator(const ByteSource& source) : source_(source) {}
+  explicit Locator(std::shared_ptr<ByteSource> source) : source_(std::move(source)) {}
 
-  std::optional<std::int64_t> find(const AVPacket& packet) {
-    constexpr int kMaxHeaderBytes = 96;
-    // The frames of one Matroska block or one AVI chunk share its position, or have none.
-    const bool follows = packet.pos < 0 || packet.pos == std::exchange(last_pos_, packet.pos);
-    const std::int64_t from = follows ? end_ : packet.pos;
-    const ByteView bytes = at(from, packet.size + kMaxHeaderBytes);
-    const auto found = std::search(bytes.begin(), bytes.end(), packet.data, packet.data + packet.size);
-    if (found == bytes.end()) return std::nullopt;
-    end_ = from + (found - bytes.begin()) + packet.size;
-    return end_ - packet.size;
+  const std::string& name() const override { return source_->name(); }
+  std::uint64_t size() const override { return source_->size(); }
+
+  std::size_t read_at(std::uint64_t offset, std::span<std::byte> out) const override {
+    constexpr std::size_t kKeptBytes = 1 << 20;
+    const std::size_t count = source_->read_at(offset, out);
+    const std::size_t kept = offset != recent_end_             ? 0
+                             : recent_.size() > 2 * kKeptBytes ? kKeptBytes
+                                                               : recent_.size();
+    recent_.erase(0, recent_.size() - kept);
+    recent_.append(reinterpret_cast<const char*>(out.data()), count);
+    recent_end_ = offset + count;
+    return count;
   }
 
-  /// Up to `size` bytes, which last until the next call.
-  ByteView at(std::int64_t offset, std::size_t size) {
-    constexpr std::size_t kWindowBytes = 32 << 10;
-    if (offset < begin_ || offset - begin_ + size > window_.size()) {
-      window_.resize(std::max(size, kWindowBytes));
-      window_.resize(source_.read_at(begin_ = offset, std::as_writable_bytes(std::span(window_))));
+  /// Where the packet is, if it is there in one piece, after a short header at most.
+  /// The positions in a `bare` stream leave out what the demuxer skipped, which may be much.
+  std::optional<std::int64_t> find(const AVPacket& packet, bool bare) {
+    constexpr std::size_t kMaxHeaderBytes = 96, kMaxSkippedBytes = 16 << 20;
+    // The frames of one Matroska block or one AVI chunk share its position, or have none.
+    const bool follows =
+        (bare && found_end_ > 0) || packet.pos < 0 || packet.pos == std::exchange(last_pos_, packet.pos);
+    const std::uint64_t from = follows ? found_end_ : packet.pos;
+    const std::string_view wanted(reinterpret_cast<const char*>(packet.data), packet.size);
+    const std::size_t reach = wanted.size() + kMaxHeaderBytes;
+    std::size_t skip = std::string::npos;
+    if (from < recent_end_ && recent_end_ - from <= recent_.size()) {
+      skip = std::string_view(recent_).substr(recent_.size() - (recent_end_ - from), reach).find(wanted);
     }
-    const ByteView rest = ByteView(window_).subspan(offset - begin_);
-    return rest.first(std::min(size, rest.size()));
+    if (skip == std::string::npos) skip = read_text(*source_, from, reach).find(wanted);
+    for (std::size_t far = 4 << 10; bare && skip == std::string::npos && far <= kMaxSkippedBytes; far *= 8) {
+      skip = read_text(*source_, from, reach + far).find(wanted);
+    }
+    if (skip == std::string::npos) return std::nullopt;
+    found_end_ = from + skip + wanted.size();
+    return from + skip;
   }
 
  private:
-  const ByteSource& source_;
-  Bytes window_;
-  std::int64_t begin_ = 0;
+  std::shared_ptr<ByteSource> source_;
+  mutable std::string recent_;
+  mutable std::uint64_t recent_end_ = 0;
   std::int64_t last_pos_ = -1;
-  std::int64_t end_ = 0;
+  std::uint64_t found_end_ = 0;
 };
 
 class Scanner {
  public:
   explicit Scanner(const std::shared_ptr<ByteSource>& source)
-      : source_(*source), demuxer_(source, AVMEDIA_TYPE_AUDIO) {}
+      : source_(*source),
+        locator_(std::make_shared<Locator>(source)),
+        demuxer_(locator_, AVMEDIA_TYPE_AUDIO) {}
 
   AudioScan run() {
     const bool header_suffices = is_any(demuxer_, {"mp4", "wav"});
@@ -127,7 +133,8 @@ class Scanner {
                : 0;
   }
 
-  void describe_stream() {
+  // At the first packet: some demuxers learn it only then, and a joined file changes it later.
+  void describe_codec() {
     const AVCodecParameters& codec = *stream_->codecpar;
     if (codec.ch_layout.nb_channels > kMaxChannels || codec.sample_rate > kMaxSampleRate) {
       throw DataError(
@@ -144,13 +151,18 @@ class Scanner {
                     codec.bits_per_coded_sample,
                     codec.bit_rate,
                     Bytes(codec.extradata, codec.extradata + codec.extradata_size)};
+  }
+
+  void describe_stream() {
     index_.stream = stream_->index;
+    index_.stream_id = stream_->id;
     index_.truncated = index_.truncated || demuxer_.is_shorter_than_its_riff();
     scan_.tick_seconds =
         stream_->time_base.num > 0 && stream_->time_base.den > 0 ? av_q2d(stream_->time_base) : 0;
-    scan_.counted = pcm_frame_bytes() > 0 || codec.codec_id == AV_CODEC_ID_OPUS;
-    scan_.loose_durations = demuxer_.is("mp4") && codec.codec_id == AV_CODEC_ID_AAC;
-    scan_.has_own_times = has_own_times() && scan_.tick_seconds > 0;
+    scan_.counted = pcm_frame_bytes() > 0 || codec_id() == AV_CODEC_ID_OPUS;
+    scan_.loose_durations = demuxer_.is("mp4") && codec_id() == AV_CODEC_ID_AAC;
+    scan_.has_own_times = has_own_times() && scan_.tick_seconds > 0 && !scan_.has_header_packets;
+    scan_.loses_frames_silently = is_any(demuxer_, {"mpegts", "mpeg"});
     scan_.max_gap_seconds = (demuxer_.format().iformat->flags & AVFMT_TS_DISCONT) != 0 ? 10 : 3600;
   }
 
@@ -164,6 +176,7 @@ class Scanner {
                       fmt::format("its audio is past the limits of {} packets and {} bytes in one",
                                   kMaxFrames, kMaxPacketBytes));
     }
+    if (index_.packets.empty()) describe_codec();
     index_.packets.push_back(place);
     scan_.packets.push_back(facts);
   }
@@ -225,8 +238,8 @@ class Scanner {
   }
 
   void read_all_packets() {
+    const bool is_adts = demuxer_.is("aac");
     const std::vector<AVIndexEntry> avi_chunks = list_avi_chunks();
-    Locator locator(source_);
     std::optional<std::vector<std::int64_t>> offsets{std::in_place};
     for (;;) {
       const Demuxer::Read read =
@@ -241,18 +254,20 @@ class Scanner {
       inspect({packet_->data, static_cast<std::size_t>(packet_->size)});
       index_.marks.push_back({packet_->dts, XXH3_64bits(packet_->data, packet_->size)});
       if (packet_->pos >= 0) index_.truncated = demuxer_.ends_inside_transport_packet(*packet_);
-      if (const auto offset = offsets ? locator.find(*packet_) : std::nullopt) {
+      if (const auto offset = offsets ? locator_->find(*packet_, is_adts) : std::nullopt) {
         offsets->push_back(*offset);
       } else {
         offsets.reset();
       }
     }
+    if (last_is_partial_) scan_.packets.back().cut = true;
+    if (demuxer_.is("ogg") && ends_inside_ogg_page(source_)) index_.truncated = true;
     note_holes();
     note_missing_chunks(avi_chunks);
     if (offsets) {
       for (int i = 0; i < index_.packet_count(); ++i) index_.packets[i].offset = (*offsets)[i];
       index_.marks = {};
-      if (demuxer_.is("aac")) note_skipped_bytes(locator);
+      if (is_adts) note_skipped_bytes();
     }
     // Without times of their own, nothing tells where the packets after a loss belong.
     if (!has_own_times()) {
@@ -266,16 +281,32 @@ class Scanner {
     if (codec_id() == AV_CODEC_ID_VORBIS && ((!bytes.empty() && (bytes[0] & 1) != 0) || !scan_.uniform)) {
       scan_.has_header_packets = packet.tag = true;
     }
-    const std::optional<int> format = frame_format(codec_id(), bytes);
-    if (format) {
-      scan_.uniform = scan_.uniform && format == frame_format_.value_or(*format);
-      frame_format_ = format;
-      // Bytes that are no frame are a loss only if frames follow them.
-      if (junk_) note_loss(*std::exchange(junk_, std::nullopt));
-    } else if (frame_format_ && is_tag(bytes)) {
-      packet.tag = true;
+    if (const auto header = parse_frame_header(codec_id(), bytes)) {
+      inspect_frame(*header, bytes);
+    } else if (frame_format_) {
+      inspect_junk(bytes);
+    }
+  }
+
+  void inspect_frame(const FrameHeader& header, ByteView bytes) {
+    scan_.uniform = scan_.uniform && header.format == frame_format_.value_or(header.format);
+    frame_format_ = header.format;
+    // Bytes that are no frame are a loss only if frames follow them.
+    if (junk_) note_loss(*junk_);
+    junk_.reset();
+    last_is_partial_ = std::cmp_less(bytes.size(), header.size);
+    if (last_is_partial_) junk_ = index_.packet_count() - 1;
+    if (header.size == 0 || std::cmp_less_equal(bytes.size(), header.size)) return;
+    scan_.uniform = false;
+    if (!parse_frame_header(codec_id(), bytes.subspan(header.size))) inspect_junk(bytes.subspan(header.size));
+  }
+
+  void inspect_junk(ByteView bytes) {
+    last_is_partial_ = false;
+    if (starts_with_tag(bytes)) {
+      scan_.packets.back().tag = true;
       scan_.uniform = false;
-    } else if (frame_format_ && !junk_) {
+    } else if (!junk_) {
       junk_ = index_.packet_count() - 1;
     }
   }
@@ -325,14 +356,16 @@ class Scanner {
   }
 
   // So it does in ADTS, where only tags belong between frames.
-  void note_skipped_bytes(Locator& locator) {
+  void note_skipped_bytes() {
     each_placed_pair([&](int first, int second) {
       const std::int64_t end = index_.packets[first].offset + index_.packets[first].size;
-      if (end < index_.packets[second].offset && !is_tag(locator.at(end, 8))) note_loss(second);
+      if (end < index_.packets[second].offset && !starts_with_tag(as_bytes(read_text(source_, end, 8))))
+        note_loss(second);
     });
   }
 
   const ByteSource& source_;
+  std::shared_ptr<Locator> locator_;
   Demuxer demuxer_;
   AVStream* stream_ = nullptr;
   const OwnedPacket packet_ = make_packet();
@@ -341,6 +374,7 @@ class Scanner {
   AudioIndex& index_ = scan_.index;
   std::optional<int> frame_format_;
   std::optional<int> junk_;
+  bool last_is_partial_ = false;
   int first_loss_ = INT32_MAX;
 };
 

@@ -15,7 +15,7 @@ struct ScannedAudioPacket {
   std::int64_t samples = 0;
   int rate = 0;
   Trim trim;
-  bool cut = false;      ///< An edit list hides it.
+  bool cut = false;      ///< An edit list hides it, or the file ends inside it.
   bool tag = false;      ///< Metadata, as joining files leaves between frames.
   bool suspect = false;  ///< Bytes may have been lost near it.
 };
@@ -39,6 +39,8 @@ struct AudioScan {
   /// Times are in the file, not made up by the demuxer, so lost packets leave a gap.
   bool has_own_times = false;
   bool every_gap_is_loss = false;
+  /// A gap of just so many whole frames is then a loss. A pause or a join would be of any length.
+  bool loses_frames_silently = false;
   /// New codec headers come as packets, which a decoder must not miss.
   bool has_header_packets = false;
 };

@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "media/audio_headers.h"
 #include "media/limits.h"
 #include "stoker/errors.h"
 #include "stoker/interrupt.h"
@@ -116,6 +117,8 @@ int AudioDecoder::collect_frames() {
     AVFrame& frame = *frames_[frame_count_];
     const int status = avcodec_receive_frame(context_.get(), &frame);
     if (status == AVERROR(EAGAIN) || status == AVERROR_EOF) return worst;
+    // MPEG audio labels the first frame at a new rate with the old one.
+    if (status >= 0 && is_mpeg_audio(context_->codec_id)) frame.sample_rate = context_->sample_rate;
     const int channels = frame.ch_layout.nb_channels;
     const bool sound = status >= 0 && frame.decode_error_flags == 0 && frame.sample_rate > 0 &&
                        frame.sample_rate <= kMaxSampleRate && channels > 0 && channels <= kMaxChannels;
@@ -147,6 +150,7 @@ void plan_restarts(AudioIndex& index) {
     case AV_CODEC_ID_FLAC:
     case AV_CODEC_ID_ALAC:
     case AV_CODEC_ID_WAVPACK:
+    case AV_CODEC_ID_PCM_BLURAY:
     case AV_CODEC_ID_ADPCM_MS:
     case AV_CODEC_ID_ADPCM_IMA_WAV:
       return plan(Restart::kAnywhere, 0);
@@ -165,7 +169,8 @@ void plan_restarts(AudioIndex& index) {
                                          index.positions.begin());
       return plan(Restart::kOnGrid, index.positions[first] > 1024 ? index.rate : 2048);
     }
-    case AV_CODEC_ID_OPUS:  // Its prediction halves an error every 20 ms, and floats have 24 bits.
+    case AV_CODEC_ID_DTS:
+    case AV_CODEC_ID_OPUS:  // Opus's prediction halves an error every 20 ms, and floats have 24 bits.
       return plan(Restart::kOnGrid, index.rate / 2);
     default:
       return plan(is_pcm(id) ? Restart::kAnywhere : Restart::kNever, 0);

@@ -6,16 +6,12 @@
 #include <cctype>
 #include <string_view>
 
+#include "media/raw_bytes.h"
+
 namespace stoker {
 namespace {
 
 using namespace std::string_view_literals;
-
-std::string read_text(const ByteSource& source, std::uint64_t offset, std::size_t size) {
-  std::string text(size, '\0');
-  text.resize(source.read_at(offset, std::as_writable_bytes(std::span(text))));
-  return text;
-}
 
 std::uint64_t big_endian(std::string_view bytes) {
   std::uint64_t value = 0;

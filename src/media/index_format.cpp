@@ -77,7 +77,7 @@ void number_list(auto& io, auto& items) {
 }
 
 void transfer_packets(auto& io, auto& table) {
-  numbers(io, table.has_raw_track, table.stream);
+  numbers(io, table.has_raw_track, table.stream, table.stream_id);
   list(io, table.packets, [&, end = std::int64_t{0}, frame = 0](auto& packet) mutable {
     io.number(packet.offset, end);
     io.number(packet.frame, frame);

@@ -86,7 +86,7 @@ class DemuxingReader final : public PacketReader {
     const int from = std::exchange(current_, -1);
     const bool found =
         (from >= 0 && packet >= from && packet - from <= kNearPackets && advance(from, packet)) ||
-        seek(packet, /*by_time=*/false) || seek(packet, /*by_time=*/true) || reopen(packet);
+        seek_near(packet) || reopen(packet);
     if (!found) fail_as_changed(*source_);
     current_ = packet;
     return {ByteView(packet_->data, packet_->size)};
@@ -136,9 +136,19 @@ class DemuxingReader final : public PacketReader {
     return packet;
   }
 
-  bool seek(int packet, bool by_time) {
-    const int anchor = placed_packet(packet);
-    const int before = placed_packet(anchor - 1);  // A parser needs a run-up.
+  // A parser needs a run-up, and a longer one where it first takes other bytes for a frame's header.
+  bool seek_near(int packet) {
+    for (const bool by_time : {false, true}) {
+      for (const int run_up : {1, 8, 64}) {
+        if (seek(packet, run_up, by_time)) return true;
+      }
+    }
+    return false;
+  }
+
+  bool seek(int packet, int run_up, bool by_time) {
+    const int anchor = placed_packet(packet + 1 - run_up);
+    const int before = placed_packet(anchor - run_up);
     if (before < 0) return false;
     if (!demuxer_) open();
     const std::int64_t offset = index_.packets[anchor].offset;
@@ -147,7 +157,12 @@ class DemuxingReader final : public PacketReader {
       return false;
     }
     stream_ = -1;
-    return find([&] { return packet_->pos == offset && is_packet(anchor); }, kMaxStrayPackets) &&
+    const auto is_anchor = [&] { return packet_->pos == offset && is_packet(anchor); };
+    const auto is_past = [&] {
+      return packet_->pos > offset &&
+             demuxer_->format().streams[packet_->stream_index]->id == index_.stream_id;
+    };
+    return find([&] { return is_anchor() || is_past(); }, kMaxStrayPackets) && is_anchor() &&
            advance(anchor, packet);
   }
 

@@ -55,6 +55,7 @@ PacketScan begin_scan(const Demuxer& demuxer, const AVStream& stream, const std:
                  codec.color_space,
                  Bytes(codec.extradata, codec.extradata + codec.extradata_size)};
   index.stream = stream.index;
+  index.stream_id = stream.id;
   const std::span tracks(demuxer.format().streams, demuxer.format().nb_streams);
   index.has_raw_track = std::any_of(tracks.begin(), tracks.end(), [](const AVStream* track) {
     const AVCodecParameters& other = *track->codecpar;

@@ -55,7 +55,8 @@ struct PacketTable {
   std::vector<PacketMark> marks;
   /// Another track may be uncompressed, so zeros between packets are no sign of damage.
   bool has_raw_track = false;
-  int stream = 0;  ///< Its number in the container.
+  int stream = 0;     ///< Its number in the container.
+  int stream_id = 0;  ///< The container's own name for it, which also holds after a seek.
   std::vector<SideData> side_data;
 
   int packet_count() const { return static_cast<int>(packets.size()); }

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "media/diagnosis.h"
+#include "media/raw_bytes.h"
 #include "stoker/errors.h"
 
 namespace stoker {
@@ -252,8 +253,8 @@ StoredTensor find_in_safetensors(const ByteSource& source, const std::optional<s
   if (data_offset > source.size())
     throw DataError(source.name(), "is truncated inside its safetensors header");
   if (text_size > kMaxSafetensorsHeaderBytes) fail_as_bad_safetensors(source, "it is too long");
-  const std::string text = data_offset <= head.size() ? std::string(head.substr(8, text_size))
-                                                      : read_bytes_at(source, 8, text_size);
+  const std::string text =
+      data_offset <= head.size() ? std::string(head.substr(8, text_size)) : read_text(source, 8, text_size);
   nlohmann::json header = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) fail_as_bad_safetensors(source, "it is not JSON");
   header.erase("__metadata__");
@@ -318,7 +319,7 @@ std::byte* to_row_major(const std::byte* in, std::span<const std::int64_t> shape
 }  // namespace
 
 StoredTensor find_tensor(const ByteSource& source, const std::optional<std::string>& key) {
-  const std::string head = read_bytes_at(source, 0, kHeadBytes);
+  const std::string head = read_text(source, 0, kHeadBytes);
   if (head.starts_with(kNpyMagic)) {
     if (key) {
       throw DataError(source.name(),

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <new>
 
+#include "media/raw_bytes.h"
 #include "stoker/errors.h"
 #include "stoker/interrupt.h"
 
@@ -31,7 +32,7 @@ struct Known {
       fail_as_damaged(source, "it points past its own end");
     if (from >= offset && from + size <= offset + bytes.size())
       return std::string(bytes.substr(from - offset, size));
-    std::string fetched = read_bytes_at(source, from, size);
+    std::string fetched = read_text(source, from, size);
     if (fetched.size() < size) throw DataError(source.name(), "changed while it was being read");
     return fetched;
   }
@@ -122,18 +123,6 @@ class Inflater {
 };
 
 }  // namespace
-
-std::string read_bytes_at(const ByteSource& source, std::uint64_t offset, std::uint64_t size) {
-  std::string bytes(std::min(size, source.size() - std::min(offset, source.size())), '\0');
-  if (!bytes.empty()) bytes.resize(source.read_at(offset, std::as_writable_bytes(std::span(bytes))));
-  return bytes;
-}
-
-std::uint64_t little_endian(std::string_view bytes, std::size_t offset, std::size_t size) {
-  std::uint64_t value = 0;
-  while (size-- > 0) value = value << 8 | static_cast<unsigned char>(bytes[offset + size]);
-  return value;
-}
 
 std::vector<ZipMember> list_zip(const ByteSource& source, std::string_view head) {
   constexpr std::size_t kEntryBytes = 46;

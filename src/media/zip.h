@@ -29,12 +29,6 @@ struct ZipMember {
   bool encrypted = false;
 };
 
-/// Up to `size` bytes, fewer where the file ends.
-std::string read_bytes_at(const ByteSource& source, std::uint64_t offset, std::uint64_t size);
-
-/// The number in `size` bytes at `offset`, which must be there.
-std::uint64_t little_endian(std::string_view bytes, std::size_t offset, std::size_t size);
-
 /// From the central directory. `head` is the start of the file, which saves a read in a small one.
 /// Throws DataError, as do the others.
 std::vector<ZipMember> list_zip(const ByteSource& source, std::string_view head);
