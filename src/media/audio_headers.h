@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "media/bitstream.h"
 #include "media/ffmpeg.h"
+#include "media/packet_units.h"
 
 namespace stoker {
 

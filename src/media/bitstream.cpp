@@ -2,76 +2,17 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <cstring>
-#include <numeric>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "media/ffmpeg.h"
+#include "media/holes.h"
 
 namespace stoker {
 namespace {
 
 using namespace std::string_view_literals;
-
-std::string_view as_text(ByteView bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-
-// Reads zeros past the end. The few fields that we read come before any emulation prevention byte can.
-class BitReader {
- public:
-  explicit BitReader(ByteView bytes) : bytes_(bytes) {}
-
-  unsigned bits(int count) {
-    unsigned value = 0;
-    for (; count > 0; --count, ++at_) {
-      value = value << 1 | (at_ / 8 < bytes_.size() ? bytes_[at_ / 8] >> (7 - at_ % 8) & 1 : 0);
-    }
-    return value;
-  }
-  unsigned exp_golomb() {
-    int zeros = 0;
-    while (zeros < 31 && bits(1) == 0) ++zeros;
-    return (1U << zeros) - 1 + bits(zeros);
-  }
-
- private:
-  ByteView bytes_;
-  std::size_t at_ = 0;
-};
-
-std::size_t find_start_code(ByteView bytes, std::size_t from) {
-  const std::string_view text = as_text(bytes);
-  for (std::size_t one = text.find('\1', from + 2); one != text.npos; one = text.find('\1', one + 1)) {
-    if (text[one - 1] == 0 && text[one - 2] == 0) return one - 2;
-  }
-  return bytes.size();
-}
-
-// Visits each unit that follows a start code or a length. False if a length is impossible.
-template <typename Visit>
-bool for_each_unit(ByteView packet, int length_bytes, Visit visit) {
-  if (length_bytes == 0) {
-    for (std::size_t at = find_start_code(packet, 0); at < packet.size();) {
-      const std::size_t next = find_start_code(packet, at + 3);
-      std::size_t end = next;
-      while (end > at + 4 && packet[end - 1] == 0) --end;
-      if (end > at + 3) visit(packet.subspan(at + 3, end - at - 3));
-      at = next;
-    }
-    return true;
-  }
-  while (packet.size() > static_cast<std::size_t>(length_bytes)) {
-    const std::size_t size = BitReader(packet).bits(8 * length_bytes);
-    packet = packet.subspan(length_bytes);
-    if (size > packet.size()) return false;
-    if (size > 0) visit(packet.first(size));
-    packet = packet.subspan(size);
-  }
-  return true;
-}
 
 // The units whose first byte passes, with their framing.
 template <typename Passes>
@@ -210,47 +151,7 @@ PacketFacts inspect_mpeg2(ByteView packet) {
   return facts;
 }
 
-// A run of zeros in a JPEG's data repeats each Huffman table's first symbol. That is a flat area if the
-// symbol ends the block, and otherwise nothing that a picture holds.
-bool jpeg_has_hole(ByteView jpeg) {
-  enum { kHuffmanTables = 0xc4, kScan = 0xda };
-  bool zeros_are_flat = false;
-  for (std::size_t at = 2; at + 4 < jpeg.size() && jpeg[at] == 0xff;) {
-    const std::size_t end = std::min(at + 2 + (jpeg[at + 2] << 8 | jpeg[at + 3]), jpeg.size());
-    if (jpeg[at + 1] == kScan) {
-      const std::size_t run_end = end_of_zero_run(jpeg, end, 512);
-      const bool ended = as_text(jpeg).substr(0, run_end).find("\xff\xd9", end) != std::string_view::npos;
-      return run_end != 0 && !ended && !zeros_are_flat;
-    }
-    if (jpeg[at + 1] == kHuffmanTables) {
-      for (std::size_t table = at + 4; table + 17 < end;) {
-        if (jpeg[table] == 0x10) zeros_are_flat = jpeg[table + 17] == 0;
-        table += 17 + std::accumulate(&jpeg[table + 1], &jpeg[table + 17], std::size_t{0});
-      }
-    } else if (jpeg[at + 1] > 0xc1 && jpeg[at + 1] <= 0xcf) {
-      return false;  // Lossless and progressive pictures have other rules.
-    }
-    at = end;
-  }
-  return false;
-}
-
 }  // namespace
-
-std::size_t end_of_zero_run(ByteView bytes, std::size_t from, std::size_t length) {
-  // Any such run covers one of the words that are looked at.
-  for (std::size_t at = from; at + 8 <= bytes.size(); at += length - 8) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, &bytes[at], 8);
-    if (word != 0) continue;
-    std::size_t begin = at;
-    std::size_t end = at;
-    while (begin > from && bytes[begin - 1] == 0) --begin;
-    while (end < bytes.size() && bytes[end] == 0) ++end;
-    if (end - begin >= length) return end;
-  }
-  return 0;
-}
 
 BitstreamInspector::BitstreamInspector(const CodecSetup& setup) : setup_(setup) {
   const AVCodecDescriptor* codec = avcodec_descriptor_get(static_cast<AVCodecID>(setup.codec_id));
@@ -393,36 +294,7 @@ PacketFacts BitstreamInspector::inspect_hevc(ByteView packet) {
 }
 
 bool BitstreamInspector::has_hole(ByteView packet, bool zeros_follow) const {
-  if (setup_.codec_id == AV_CODEC_ID_MJPEG) return jpeg_has_hole(packet);
-  // Start codes keep zeros out of these codecs' data, except as padding before a start code or the end.
-  const auto escaped_codecs = {AV_CODEC_ID_H264, AV_CODEC_ID_HEVC, AV_CODEC_ID_MPEG1VIDEO,
-                               AV_CODEC_ID_MPEG2VIDEO, AV_CODEC_ID_MPEG4};
-  const bool escaped =
-      std::find(escaped_codecs.begin(), escaped_codecs.end(), setup_.codec_id) != escaped_codecs.end();
-  const bool arithmetic = setup_.codec_id == AV_CODEC_ID_VP8 || setup_.codec_id == AV_CODEC_ID_VP9 ||
-                          setup_.codec_id == AV_CODEC_ID_AV1;
-  if (!escaped && !arithmetic) return false;
-  const std::size_t zero_tail = packet.size() - (as_text(packet).find_last_not_of('\0') + 1);
-  // Between start codes, zeros are lawful padding.
-  if (zeros_follow && zero_tail > 0 && (!escaped || length_bytes_ > 0)) return true;
-  if (!escaped) return end_of_zero_run(packet.first(packet.size() - zero_tail), 0, 512) != 0;
-
-  bool found = false;
-  const auto look = [&](ByteView unit) {
-    for (std::size_t end = 0; !found && (end = end_of_zero_run(unit, end, 64)) != 0;) {
-      found = end < unit.size() && (length_bytes_ > 0 || unit[end] != 1);
-    }
-  };
-  if (length_bytes_ == 0) {
-    look(packet);
-  } else {
-    // Other units, such as a camera's private data, are often not escaped.
-    const bool h264 = setup_.codec_id == AV_CODEC_ID_H264;
-    for_each_unit(packet, length_bytes_, [&](ByteView unit) {
-      if (h264 ? (unit[0] & 0x1f) <= 5 : unit[0] >> 1 < 32) look(unit);
-    });
-  }
-  return found;
+  return stoker::has_hole(packet, setup_.codec_id, length_bytes_, zeros_follow);
 }
 
 Bytes BitstreamInspector::without_sei(ByteView packet) const {

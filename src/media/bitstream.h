@@ -1,17 +1,10 @@
 // What the first bytes of a packet's headers tell, without decoding it.
 #pragma once
 
-#include <cstdint>
-#include <span>
-
+#include "media/packet_units.h"
 #include "media/video_index.h"
 
 namespace stoker {
-
-using ByteView = std::span<const std::uint8_t>;
-
-/// The end of the first run of at least `length` zeros from `from` on, or 0. `length` is at least 16.
-std::size_t end_of_zero_run(ByteView bytes, std::size_t from, std::size_t length);
 
 struct PacketFacts {
   /// Its picture, and every picture shown after it, needs no earlier packet.
@@ -41,8 +34,7 @@ class BitstreamInspector {
   bool knows_codec() const;
   PacketFacts inspect(ByteView packet);
 
-  /// Whether a run of zeros, as a failed disk or download leaves, has replaced part of the packet. Decoders
-  /// often make a picture of one without complaint. `zeros_follow` says that the file goes on with zeros.
+  /// See holes.h.
   bool has_hole(ByteView packet, bool zeros_follow) const;
 
   /// An HEVC packet without its SEI messages.

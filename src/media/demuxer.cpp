@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
-#include "media/bitstream.h"
 #include "media/diagnosis.h"
+#include "media/holes.h"
 #include "media/limits.h"
 #include "stoker/errors.h"
 #include "stoker/interrupt.h"

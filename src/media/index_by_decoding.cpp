@@ -9,6 +9,7 @@
 #include "media/limits.h"
 #include "media/lost_frames.h"
 #include "media/packet_reader.h"
+#include "media/video_format.h"
 #include "stoker/errors.h"
 #include "stoker/interrupt.h"
 

@@ -4,6 +4,7 @@
 #include "media/index_builder.h"
 #include "media/packet_reader.h"
 #include "media/packet_scan.h"
+#include "media/video_format.h"
 #include "stoker/interrupt.h"
 
 namespace stoker {

@@ -3,8 +3,8 @@
 #include <string>
 #include <string_view>
 
-#include "media/bitstream.h"
 #include "media/exif.h"
+#include "media/holes.h"
 #include "media/jpeg.h"
 
 namespace stoker {

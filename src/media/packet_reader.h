@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "media/bitstream.h"
 #include "media/packet_table.h"
+#include "media/packet_units.h"
 #include "stoker/storage.h"
 
 namespace stoker {

@@ -44,7 +44,4 @@ std::optional<PacketScan> scan_mp4_header(const std::shared_ptr<ByteSource>& sou
 /// Reads the whole file. Throws DataError if it has no video.
 PacketScan scan_all_packets(const std::shared_ptr<ByteSource>& source, Demuxer& demuxer);
 
-/// Records the size, format and orientation of the video's first picture. Throws DataError past the limits.
-void describe_first_picture(const DecodedPicture& picture, VideoIndex& index, const std::string& name);
-
 }  // namespace stoker

@@ -108,38 +108,38 @@ ORIGINALS = [
 ROUNDS = 30
 
 
-def assert_no_wrong_frame(content, original, rng):
-    try:
-        reader = sk.VideoReader(bytes(content))
-    except sk.DataError:
-        return 0
-    order = [*range(len(reader)), *rng.choices(range(len(reader)), k=10)]
-    return len(served_frames(reader, original, order))
+def frames_served_after(damage, path):
+    """Fails if a frame of any damaged copy is wrong. `damage(content, rng)` makes one."""
+    content, original = path.read_bytes(), sk.VideoReader(path)[:]
+    rng = random.Random(path.name)
+    served = 0
+    for _ in range(ROUNDS):
+        try:
+            reader = sk.VideoReader(damage(content, rng))
+        except sk.DataError:
+            continue
+        order = [*range(len(reader)), *rng.choices(range(len(reader)), k=10)]
+        served += len(served_frames(reader, original, order))
+    return served
 
 
 @pytest.mark.parametrize("name", ORIGINALS)
 def test_cutting_a_file_anywhere_never_gives_a_wrong_frame(ok, name):
-    content, original = (ok / name).read_bytes(), sk.VideoReader(ok / name)[:]
-    rng = random.Random(name)
-    served = 0
-    for _ in range(ROUNDS):
-        end = rng.randrange(len(content) // 10, len(content))
-        served += assert_no_wrong_frame(content[:end], original, rng)
-    assert served > 0 or content.index(b"moov") > len(content) // 2
+    def cut(content, rng):
+        return content[: rng.randrange(len(content) // 10, len(content))]
+
+    content = (ok / name).read_bytes()
+    assert frames_served_after(cut, ok / name) > 0 or content.index(b"moov") > len(content) // 2
 
 
 @pytest.mark.parametrize("name", ORIGINALS)
 def test_zeroing_sectors_anywhere_never_gives_a_wrong_frame(ok, name):
-    content, original = (ok / name).read_bytes(), sk.VideoReader(ok / name)[:]
-    rng = random.Random(name)
-    served = 0
-    for _ in range(ROUNDS):
+    def zero(content, rng):
         size = rng.choice([1024, 2048, 4096])
         start = rng.randrange(len(content) // 4, len(content) * 3 // 4)
-        served += assert_no_wrong_frame(
-            content[:start] + bytes(size) + content[start + size :], original, rng
-        )
-    assert served > 0
+        return content[:start] + bytes(size) + content[start + size :]
+
+    assert frames_served_after(zero, ok / name) > 0
 
 
 def test_what_is_not_a_file(tmp_path):
