@@ -17,11 +17,12 @@ int main(int argc, char** argv) try {
 
   while (const auto batch = loader.next()) {
     const auto levels = std::get<stoker::Array>((*batch)["video"].values).values<std::uint8_t>();
-    const auto& paths = std::get<std::vector<std::string>>((*batch)["path"].values);
-    const std::size_t clip_size = levels.size() / paths.size();
-    for (std::size_t i = 0; i < paths.size(); ++i) {
+    const auto& paths = std::get<stoker::Column>((*batch)["path"].values);
+    const auto clip_size = std::ssize(levels) / paths.size();
+    for (std::int64_t i = 0; i < paths.size(); ++i) {
       const auto clip = levels.subspan(i * clip_size, clip_size);
-      std::cout << paths[i] << " " << std::accumulate(clip.begin(), clip.end(), 0.0) / clip_size << "\n";
+      std::cout << paths.text_at(i) << " " << std::accumulate(clip.begin(), clip.end(), 0.0) / clip_size
+                << "\n";
     }
   }
   return 0;

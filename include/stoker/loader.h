@@ -1,6 +1,9 @@
 #pragma once
 
+#include <any>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -10,6 +13,7 @@
 #include <vector>
 
 #include "stoker/array.h"
+#include "stoker/context.h"
 #include "stoker/dataset.h"
 #include "stoker/errors.h"
 #include "stoker/fields.h"
@@ -26,6 +30,26 @@ enum class OnError {
   kSkip,     ///< The batch is smaller.
   kReplace,  ///< Another row of the same bucket and source takes its place.
 };
+
+/// How the samples' values become the batch's. Text and bytes always stay a Column.
+enum class Collate {
+  kStack,  ///< One array. Shapes that differ throw std::invalid_argument.
+  kPad,    ///< One array, as large along each axis as the largest, and filled up with zeros.
+  kList,   ///< An array for each sample.
+};
+
+/// A cell that is a list of media gives a list of arrays, and a batch of those a list of lists.
+using Values = std::variant<Array, std::vector<Array>, std::vector<std::vector<Array>>, Column>;
+
+struct FieldValues {
+  std::string name;
+  Values values;
+  /// How the media were read, such as "frames" and "box". docs/loader.md lists them.
+  std::map<std::string, Values> info;
+};
+
+/// A column's single number or text is a Column of one row.
+using Sample = std::vector<FieldValues>;
 
 struct LoaderOptions {
   /// For this rank.
@@ -47,36 +71,27 @@ struct LoaderOptions {
   double max_errors = 0.05;
   /// The longest that one next() waits; nothing for no limit.
   std::optional<double> timeout_seconds = 300;
-  /// By default, default_storage().
+  /// By default, the dataset's.
   std::shared_ptr<const Storage> storage;
-};
-
-/// How a batch's clips were cut. Each array has the batch axis first.
-struct ClipInfo {
-  Array frames;      ///< int64 [B, T]; -1 for padding with zeros.
-  Array timestamps;  ///< float64 [B, T], in seconds; NaN for padding with zeros.
-  Array padded;      ///< bool [B, T]
-  Array box;         ///< float64 [B, 4]: top, left, height and width in the upright source.
-  Array flipped;     ///< bool [B]
-};
-
-struct BatchField {
-  std::string name;
-  std::variant<Array, std::vector<std::string>> values;
-  std::optional<ClipInfo> clips;
+  /// By field. The default is kStack, but kList for cells that are lists of media.
+  std::map<std::string, Collate> collate;
+  /// Called for each sample, on several of the loader's threads at once. Collating is then the caller's: a
+  /// field's `values` are one array only if the samples' arrays already lie in one.
+  std::function<std::any(const Sample& sample, const Context& context)> map;
 };
 
 /// The caller's own: no later batch reuses its memory while any copy of an Array in it lives.
 struct Batch {
-  std::vector<BatchField> fields;
-  Array rows;           ///< int64 [B]
-  Array duplicate;      ///< bool [B]: repeated only so that all ranks take the same number of steps.
-  Array replaced;       ///< bool [B]: stands in for a row that failed.
-  NamedColumns bucket;  ///< The values that its rows share, as columns of one row.
+  std::vector<FieldValues> fields;
+  Array rows;                    ///< int64 [B]
+  Array duplicate;               ///< bool [B]: repeated only so that all ranks take the same number of steps.
+  Array replaced;                ///< bool [B]: stands in for a row that failed.
+  NamedColumns bucket;           ///< The values that its rows share, as columns of one row.
+  std::vector<std::any> mapped;  ///< What `map` returned for each sample.
 
   std::int64_t size() const { return rows.shape[0]; }
   /// Throws std::invalid_argument if there is no such field.
-  const BatchField& operator[](std::string_view name) const;
+  const FieldValues& operator[](std::string_view name) const;
 };
 
 /// Turns a dataset's rows into batches, ahead of the caller and on threads of its own. What it delivers
@@ -84,7 +99,7 @@ struct Batch {
 /// After fork(), a loader that had started throws Error.
 class Loader {
  public:
-  Loader(Dataset data, NamedFields fields, LoaderOptions options = {});
+  Loader(Dataset data, const NamedFields& fields, LoaderOptions options = {});
   Loader(Loader&&) noexcept;
   Loader& operator=(Loader&&) noexcept;
   ~Loader();
@@ -120,6 +135,23 @@ class Loader {
     void operator()(Impl* impl) const noexcept;
   };
   std::unique_ptr<Impl, Release> impl_;
+};
+
+class SampleMaker;
+
+/// Makes one sample at a time, on the calling thread. Any number of threads may use it at once.
+class Samples {
+ public:
+  /// By default, `storage` is the dataset's.
+  Samples(Dataset data, const NamedFields& fields, std::uint64_t seed = 0,
+          std::shared_ptr<const Storage> storage = nullptr);
+
+  /// What a Loader with the same seed delivers for its first draw of `row` in that epoch. `context` is given
+  /// what its `map` would be. Throws DataError for bad media.
+  Sample get(std::int64_t row, std::int64_t epoch = 0, Context* context = nullptr) const;
+
+ private:
+  std::shared_ptr<const SampleMaker> maker_;
 };
 
 }  // namespace stoker

@@ -44,8 +44,10 @@ class VideoReader {
   std::int64_t frame_at(double seconds) const;
 
   /// These frames, in this order; negative numbers count from the end. `seed` settles random ops.
+  /// `variables` are hooks for the ops, since there is no row to read from.
   Array read(std::span<const std::int64_t> frames, std::span<const Op> ops = {},
-             const OutputFormat& output = {}, std::uint64_t seed = 0);
+             const OutputFormat& output = {}, std::uint64_t seed = 0,
+             std::span<const Variable> variables = {});
 
  private:
   struct State;

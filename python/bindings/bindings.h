@@ -29,6 +29,7 @@ struct StorageHandle {
 
 void bind_storage(nb::module_& module);
 void bind_dataset(nb::module_& module);
+void bind_hooks(nb::module_& module);
 void bind_fields(nb::module_& module);
 void bind_video_reader(nb::module_& module);
 void bind_loader(nb::module_& module);
@@ -83,7 +84,8 @@ void watch_for_exit();
 nb::str to_python(std::string_view text);
 std::string from_python(const nb::str& text);
 
-enum class Framework { kNumpy, kTorch };
+/// JAX is given NumPy arrays, with the bfloat16 that it brings along.
+enum class Framework { kNumpy, kTorch, kJax };
 
 /// Shares the array's memory.
 nb::object to_python(const Array& array, Framework framework = Framework::kNumpy);

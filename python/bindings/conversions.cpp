@@ -1,5 +1,6 @@
 #include <nanobind/ndarray.h>
 
+#include <stdexcept>
 #include <vector>
 
 #include "bindings.h"
@@ -67,7 +68,12 @@ std::string from_python(const nb::str& text) {
 }
 
 nb::object to_python(const Array& array, Framework framework) {
-  return framework == Framework::kTorch ? share<nb::pytorch>(array) : share<nb::numpy>(array);
+  if (framework == Framework::kTorch) return share<nb::pytorch>(array);
+  if (array.dtype != DType::kBFloat16) return share<nb::numpy>(array);
+  if (framework == Framework::kNumpy)
+    throw std::invalid_argument("NumPy has no bfloat16: pass framework='torch' or 'jax'");
+  const nb::object bits = share<nb::numpy>({DType::kUint16, array.shape, array.data});
+  return bits.attr("view")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
 }
 
 }  // namespace stoker::python

@@ -31,7 +31,10 @@ void bind_fields(nb::module_& module) {
   nb::enum_<Position>(module, "Position")
       .value("random", Position::kRandom)
       .value("start", Position::kStart)
-      .value("center", Position::kCenter);
+      .value("center", Position::kCenter)
+      .value("spread", Position::kSpread)
+      .value("three", Position::kThree)
+      .value("ten", Position::kTen);
   nb::enum_<Pad>(module, "Pad")
       .value("repeat_last", Pad::kRepeatLast)
       .value("loop", Pad::kLoop)
@@ -54,21 +57,33 @@ void bind_fields(nb::module_& module) {
       .value("bfloat16", DType::kBFloat16);
   nb::enum_<Framework>(module, "Framework")
       .value("numpy", Framework::kNumpy)
-      .value("torch", Framework::kTorch);
+      .value("torch", Framework::kTorch)
+      .value("jax", Framework::kJax);
 
   bind_spec<Size, int, int>(module, "Size");
   bind_spec<Resampling, Filter, bool>(module, "Resampling");
-  bind_spec<Clip, int, int, optional<double>, Position, Pad>(module, "Clip");
+  bind_spec<Clip, int, int, optional<double>, Position, Pad, int>(module, "Clip");
   bind_spec<Segments, int, Position, Pad>(module, "Segments");
   bind_spec<Uniform, optional<int>, optional<double>, optional<int>, optional<int>, int>(module, "Uniform");
-  bind_spec<At, std::vector<std::int64_t>, std::vector<double>, Pad>(module, "At");
+  bind_spec<At, std::vector<std::int64_t>, std::vector<double>, Pad, std::vector<double>, optional<double>,
+            optional<int>>(module, "At");
   bind_spec<Resize, optional<Size>, optional<int>, optional<Size>, Resampling>(module, "Resize");
   bind_spec<Crop, Size, Position>(module, "Crop");
   bind_spec<RandomResizedCrop, Size, Range, Range, Resampling>(module, "RandomResizedCrop");
   bind_spec<Flip, double>(module, "Flip");
   bind_spec<OutputFormat, Layout, DType, Colour, Colour>(module, "OutputFormat");
-  bind_spec<Col, std::string, optional<int>, std::string>(module, "Col");
-  bind_spec<Video, std::string, Frames, std::vector<Op>, OutputFormat, std::vector<Col>>(module, "Video");
+  bind_spec<Box, double, double, double, double>(module, "Box");
+  bind_spec<ColorJitter, Range, Range, Range, Range>(module, "ColorJitter");
+
+  using Seconds = optional<double>;
+  using Name = optional<std::string>;
+  using Variables = std::vector<Variable>;
+  bind_spec<Video, std::string, optional<Frames>, std::vector<Op>, OutputFormat, Variables, Seconds, Seconds,
+            int, Name, double>(module, "Video");
+  bind_spec<Image, std::string, std::vector<Op>, OutputFormat, Variables, int, Name>(module, "Image");
+  bind_spec<Audio, std::string, optional<int>, optional<int>, Seconds, Seconds, Seconds, Name, Variables>(
+      module, "Audio");
+  bind_spec<Tensor, std::string, Name>(module, "Tensor");
 }
 
 }  // namespace stoker::python

@@ -1,5 +1,6 @@
 #include "stoker/loader.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -50,27 +51,62 @@ Order custom_order(const nb::object& start) {
   }};
 }
 
-// (values by field, clip info by field, rows, duplicate, replaced, bucket)
-nb::tuple batch_to_python(const Batch& batch, Framework framework) {
+nb::object values_to_python(const Values& values, Framework framework) {
+  const auto list_of = [](const auto& members, auto convert) {
+    nb::list list;
+    for (const auto& member : members) list.append(convert(member));
+    return nb::object(std::move(list));
+  };
+  const auto arrays_of = [&](const std::vector<Array>& arrays) {
+    return list_of(arrays, [&](const Array& array) { return to_python(array, framework); });
+  };
+  if (const auto* array = std::get_if<Array>(&values)) return to_python(*array, framework);
+  if (const auto* arrays = std::get_if<std::vector<Array>>(&values)) return arrays_of(*arrays);
+  if (const auto* column = std::get_if<Column>(&values)) return nb::cast(*column);
+  return list_of(std::get<std::vector<std::vector<Array>>>(values), arrays_of);
+}
+
+// (values by field, info by field)
+nb::tuple fields_to_python(const std::vector<FieldValues>& fields, Framework framework) {
   nb::dict values;
-  nb::dict clips;
-  for (const BatchField& field : batch.fields) {
+  nb::dict infos;
+  for (const FieldValues& field : fields) {
     const nb::str name = to_python(field.name);
-    if (const auto* array = std::get_if<Array>(&field.values)) {
-      values[name] = to_python(*array, framework);
-    } else {
-      nb::list texts;
-      for (const std::string& text : std::get<std::vector<std::string>>(field.values))
-        texts.append(to_python(text));
-      values[name] = texts;
-    }
-    if (const auto& info = field.clips) {
-      clips[name] = nb::make_tuple(to_python(info->frames), to_python(info->timestamps),
-                                   to_python(info->padded), to_python(info->box), to_python(info->flipped));
-    }
+    values[name] = values_to_python(field.values, framework);
+    nb::dict info;
+    for (const auto& [fact, facts] : field.info)
+      info[fact.c_str()] = values_to_python(facts, Framework::kNumpy);
+    if (!field.info.empty()) infos[name] = info;
   }
-  return nb::make_tuple(values, clips, to_python(batch.rows), to_python(batch.duplicate),
-                        to_python(batch.replaced), NamedColumns(batch.bucket));
+  return nb::make_tuple(values, infos);
+}
+
+// (fields, rows, duplicate, replaced, bucket, what map returned)
+nb::tuple batch_to_python(const Batch& batch, Framework framework) {
+  nb::list mapped;
+  for (const std::any& result : batch.mapped) mapped.append(std::any_cast<const Held&>(result).get());
+  return nb::make_tuple(fields_to_python(batch.fields, framework), to_python(batch.rows),
+                        to_python(batch.duplicate), to_python(batch.replaced), NamedColumns(batch.bucket),
+                        mapped);
+}
+
+void use_map(LoaderOptions& options, const nb::object& map, Framework framework) {
+  options.map = [held = Held(map), framework](const Sample& sample, const Context& context) {
+    return std::any(held.use([&](const nb::object& call) {
+      return Held(call(fields_to_python(sample, framework), Context(context)));
+    }));
+  };
+}
+
+void bind_samples(nb::module_& module) {
+  nb::class_<Samples>(module, "Samples")
+      .def(nb::init<Dataset, const NamedFields&, std::uint64_t>())
+      .def("get", [](const Samples& samples, std::int64_t row, std::int64_t epoch, Framework framework) {
+        Context context;
+        const Sample sample = released([&] { return samples.get(row, epoch, &context); });
+        return std::pair(nb::typed<nb::tuple, nb::any, nb::ellipsis>(fields_to_python(sample, framework)),
+                         std::move(context));
+      });
 }
 
 // Even the short calls release the GIL: they may wait for a thread that is waiting for it.
@@ -92,6 +128,12 @@ void bind_loader(nb::module_& module) {
       .value("skip", OnError::kSkip)
       .value("replace", OnError::kReplace);
 
+  nb::enum_<Collate>(module, "Collate")
+      .value("stack", Collate::kStack)
+      .value("pad", Collate::kPad)
+      .value("list", Collate::kList);
+  bind_samples(module);
+
   nb::class_<LoaderOptions>(module, "LoaderOptions")
       .def(nb::init<>())
       .def_rw("batch_size", &LoaderOptions::batch_size)
@@ -105,6 +147,8 @@ void bind_loader(nb::module_& module) {
       .def_rw("on_error", &LoaderOptions::on_error)
       .def_rw("max_errors", &LoaderOptions::max_errors)
       .def_rw("timeout_seconds", &LoaderOptions::timeout_seconds)
+      .def_rw("collate", &LoaderOptions::collate)
+      .def("use_map", use_map)
       .def("use_shuffle",
            [](LoaderOptions& options, const std::optional<Column>& weights,
               std::optional<std::int64_t> epoch_size, std::optional<std::int64_t> block) {

@@ -54,13 +54,13 @@ void bind_video_reader(nb::module_& module) {
       .def("timestamps", &VideoReader::timestamps)
       .def("keyframes", &VideoReader::keyframes)
       .def("frame_at", &VideoReader::frame_at)
-      .def("read",
-           [](VideoReader& reader, const std::vector<std::int64_t>& frames, const std::vector<Op>& ops,
-              const OutputFormat& output, std::uint64_t seed, Framework framework) {
-             Array clip;
-             without_gil([&] { clip = reader.read(frames, ops, output, seed); });
-             return to_python(clip, framework);
-           });
+      .def("read", [](VideoReader& reader, const std::vector<std::int64_t>& frames,
+                      const std::vector<Op>& ops, const OutputFormat& output, std::uint64_t seed,
+                      const std::vector<Variable>& variables, Framework framework) {
+        Array clip;
+        without_gil([&] { clip = reader.read(frames, ops, output, seed, variables); });
+        return to_python(clip, framework);
+      });
 }
 
 }  // namespace stoker::python

@@ -1,36 +1,49 @@
 """Stoker keeps GPUs fed: it turns videos into training batches."""
 
-from stoker._batch import Batch, BatchInfo, ClipInfo
+from stoker._batch import Batch, BatchInfo, ClipInfo, SoundInfo, TensorInfo
+from stoker._context import AudioInfo, Context, VideoInfo
 from stoker._core import version as __version__
 from stoker._dataset import Dataset, concat, open
 from stoker._errors import DataError, Error, StorageError, TimeoutError
-from stoker._fields import Video
+from stoker._fields import Audio, Image, Tensor, Video
 from stoker._frames import At, Clip, Segments, Uniform
 from stoker._loader import Loader
-from stoker._ops import Crop, Flip, RandomResizedCrop, Resize
+from stoker._ops import Box, ColorJitter, Crop, Flip, Map, RandomResizedCrop, Resize
 from stoker._orders import Buckets, Shuffle
-from stoker._reader import VideoInfo, VideoReader
+from stoker._reader import VideoReader
+from stoker._samples import Samples
 from stoker._spec import Col
 
 __all__ = [
     "At",
+    "Audio",
+    "AudioInfo",
     "Batch",
     "BatchInfo",
+    "Box",
     "Buckets",
     "Clip",
     "ClipInfo",
     "Col",
+    "ColorJitter",
+    "Context",
     "Crop",
     "DataError",
     "Dataset",
     "Error",
     "Flip",
+    "Image",
     "Loader",
+    "Map",
     "RandomResizedCrop",
     "Resize",
+    "Samples",
     "Segments",
     "Shuffle",
+    "SoundInfo",
     "StorageError",
+    "Tensor",
+    "TensorInfo",
     "TimeoutError",
     "Uniform",
     "Video",

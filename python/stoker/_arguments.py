@@ -43,10 +43,11 @@ def seed_bits(value: Any) -> int:
     return whole("seed", value, range(-(2**63), 2**64)) % 2**64
 
 
-def choice(name: str, value: Any, choices: type[Choice]) -> Choice:
-    if not isinstance(value, str) or value not in choices.__members__:
+def choice(name: str, value: Any, choices: type[Choice], among: Iterable[str] | None = None) -> Choice:
+    names = list(among or choices.__members__)
+    if not isinstance(value, str) or value not in names:
         error = ValueError if isinstance(value, str) else TypeError
-        raise error(f"{name} must be one of {', '.join(map(repr, choices.__members__))}, not {value!r}")
+        raise error(f"{name} must be one of {', '.join(map(repr, names))}, not {value!r}")
     return choices[value]
 
 

@@ -1,5 +1,6 @@
 """What a loader delivers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +10,19 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True, eq=False)
 class ClipInfo:
-    """How a field's clips were cut, as NumPy arrays with the batch axis first.
+    """How a `Video` or `Image` field was cut, as NumPy arrays with the batch axis first.
+
+    Where the field has views, all but `fps` and `shape` have that axis next. An `Image` has no T. What the
+    batch holds as a list is a list here too.
 
     Attributes:
         frames: [B, T] frame numbers; -1 where the padding is zeros.
         timestamps: [B, T] seconds; NaN where the padding is zeros.
-        padded: [B, T] true for frames that stand in for ones past the video's end.
+        padded: [B, T] true for frames that stand in for ones outside the window, or that `collate` added.
         box: [B, 4] top, left, height and width of what is shown, in pixels of the upright source.
         flipped: [B] true where left and right are swapped.
+        fps: [B] the source's frame rate.
+        shape: [B, axes] each sample's own shape, before any padding by `collate`.
     """
 
     frames: NDArray[np.int64]
@@ -24,11 +30,61 @@ class ClipInfo:
     padded: NDArray[np.bool_]
     box: NDArray[np.float64]
     flipped: NDArray[np.bool_]
+    fps: NDArray[np.float64]
+    shape: NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class SoundInfo:
+    """How an `Audio` field was cut, as NumPy arrays with the batch axis first, and then any view axis.
+
+    Attributes:
+        start: [B] the time of the first sample.
+        samples: [B] how many samples come before the track's end. The rest is silence.
+        rate: [B] samples a second.
+        shape: [B, axes] each sample's own shape, before any padding by `collate`.
+    """
+
+    start: NDArray[np.float64]
+    samples: NDArray[np.int64]
+    rate: NDArray[np.int64]
+    shape: NDArray[np.int64]
+
+
+@dataclass(frozen=True, eq=False)
+class TensorInfo:
+    """What a `Tensor` field held.
+
+    Attributes:
+        shape: [B, axes] each sample's own shape, before any padding by `collate`.
+    """
+
+    shape: NDArray[np.int64]
+
+
+FieldInfo = ClipInfo | SoundInfo | TensorInfo
+
+
+def field_info(facts: Mapping[str, Any]) -> FieldInfo:
+    kind = ClipInfo if "frames" in facts else SoundInfo if "rate" in facts else TensorInfo
+    return kind(**{name: _without_empty_axes(values) for name, values in facts.items()})
+
+
+def _without_empty_axes(values: Any) -> Any:
+    if isinstance(values, list):
+        return [_without_empty_axes(member) for member in values]
+    return values if values.ndim else values.item()
+
+
+def info_of(infos: Mapping[str, Any], field: str) -> Any:
+    if field not in infos:
+        raise KeyError(f"{field!r} is not a field of media; those are {list(infos)}")
+    return infos[field]
 
 
 @dataclass(frozen=True, eq=False)
 class BatchInfo:
-    """Where a batch's samples came from. `info[field]` is a video field's `ClipInfo`.
+    """Where a batch's samples came from. `info[field]` is a `ClipInfo`, a `SoundInfo` or a `TensorInfo`.
 
     Attributes:
         rows: [B] the dataset's row numbers.
@@ -41,12 +97,18 @@ class BatchInfo:
     duplicate: NDArray[np.bool_]
     replaced: NDArray[np.bool_]
     bucket: dict[str, Any]
-    _clips: dict[str, ClipInfo]
+    _fields: dict[str, FieldInfo]
 
-    def __getitem__(self, field: str) -> ClipInfo:
-        if field not in self._clips:
-            raise KeyError(f"{field!r} is not a video field; those are {list(self._clips)}")
-        return self._clips[field]
+    def __getitem__(self, field: str) -> Any:
+        return info_of(self._fields, field)
+
+
+def _moved(value: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if isinstance(value, list):
+        return [_moved(member, arguments, options) for member in value]
+    if isinstance(value, dict):
+        return {name: _moved(member, arguments, options) for name, member in value.items()}
+    return value.to(*arguments, **options) if hasattr(value, "to") else value
 
 
 class Batch(dict[str, Any]):
@@ -59,6 +121,6 @@ class Batch(dict[str, Any]):
 
         Lightning moves a batch with this. Without it, it would rebuild the dict and lose `info`.
         """
-        moved = Batch({k: v.to(*arguments, **options) if hasattr(v, "to") else v for k, v in self.items()})
+        moved = Batch(_moved(self, arguments, options))
         moved.__dict__.update(self.__dict__)
         return moved

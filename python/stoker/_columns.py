@@ -158,3 +158,8 @@ def unpack(name: str, packed: Any) -> _core.Column:
     if isinstance(packed, list):
         return _bytes(name, packed)
     return _core.Column.of_packed_texts(*packed) if isinstance(packed, tuple) else _numbers(name, packed)
+
+
+def bucket_values(columns: Iterable[tuple[str, _core.Column]]) -> dict[str, Any]:
+    """The values of columns that have one row."""
+    return {name: column.cell(0) for name, column in columns}

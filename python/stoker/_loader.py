@@ -9,14 +9,15 @@ from typing import Any, Literal, NoReturn
 
 from stoker import _core
 from stoker._arguments import INT64, flag, real, seed_bits, whole
-from stoker._batch import Batch, BatchInfo, ClipInfo
+from stoker._batch import Batch
+from stoker._collate import BatchMaker, Collate, Mapper, SampleMap
 from stoker._dataset import Dataset
 from stoker._errors import DataError
-from stoker._fields import Video
-from stoker._orders import Order, OrderAdapter, Shuffle, bucket_values
-from stoker._output import Framework, native_framework
+from stoker._fields import Field, framework_for, native_fields
+from stoker._hooks import Hooks
+from stoker._orders import Order, OrderAdapter, Shuffle
+from stoker._output import Framework
 from stoker._ranks import rank_and_world_size
-from stoker._spec import Numbers
 
 _POLICIES = {"raise": _core.OnError.fail, "skip": _core.OnError.skip, "replace": _core.OnError.replace}
 
@@ -29,17 +30,6 @@ def _byte_count(memory: int | str) -> int:
         number, prefix, binary = match.groups()
         memory = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
     return whole("memory", memory, range(2**63))
-
-
-def _native_fields(fields: Mapping[str, str | Video]) -> list[tuple[str, Any]]:
-    if not isinstance(fields, Mapping):
-        raise TypeError(f"fields must be a dict such as {{'video': Video(...)}}, not {fields!r}")
-    for name, field in fields.items():
-        if not isinstance(name, str) or not isinstance(field, str | Video):
-            raise TypeError(
-                f"each field must be a name with a column's name or a Video, not {name!r}: {field!r}"
-            )
-    return [(name, f if isinstance(f, str) else f._native(Numbers(f))) for name, f in fields.items()]
 
 
 def _plain(value: Any) -> Any:
@@ -58,7 +48,8 @@ class Loader:
 
     Args:
         data: From `stoker.open`.
-        fields: What a sample holds, by name: a column's name, or a `Video`.
+        fields: What a sample holds, by name: a column's name, a `Video`, an `Image`, an `Audio` or a
+            `Tensor`.
         batch_size: For each rank.
         shuffle: Short for `order=Shuffle()`.
         order: A `Shuffle`, `Buckets`, or `fn(data, epoch, rng)` that yields all ranks' batches of rows.
@@ -72,13 +63,15 @@ class Loader:
         on_error: What a `DataError` does: "raise", "skip" the sample, or "replace" it with another row.
         max_errors: Raises once more than this share of the rows, and more than ten, have failed.
         timeout: The most seconds that one batch is waited for, or None.
+        map: `fn(sample, ctx)`, which edits a sample's dict or returns another, on the loader's threads.
+        collate: "stack", "pad" or "list", or a dict of these by field; or a function of the list of samples.
         framework: Whose arrays the batches hold.
     """
 
     def __init__(
         self,
         data: Dataset,
-        fields: Mapping[str, str | Video],
+        fields: Mapping[str, Field],
         *,
         batch_size: int = 1,
         shuffle: bool = False,
@@ -93,6 +86,8 @@ class Loader:
         on_error: Literal["raise", "skip", "replace"] = "raise",
         max_errors: float = 0.05,
         timeout: float | None = 300,
+        map: SampleMap | None = None,
+        collate: Collate | None = None,
         framework: Framework = "numpy",
     ) -> None:
         if not isinstance(data, Dataset):
@@ -101,10 +96,9 @@ class Loader:
             raise ValueError("give shuffle=True or an order, not both")
         if on_error not in _POLICIES:
             raise ValueError(f"on_error must be 'raise', 'skip' or 'replace', not {on_error!r}")
-        native_fields = _native_fields(fields)
-        self._framework = native_framework(
-            framework, [f.dtype for f in fields.values() if isinstance(f, Video)]
-        )
+        self._hooks = Hooks(data._native)
+        natives = native_fields(fields, self._hooks)
+        self._framework = framework_for(framework, fields)
         self._data = data
         self._fields = MappingProxyType(dict(fields))
 
@@ -120,7 +114,9 @@ class Loader:
         options.max_errors = real("max_errors", max_errors)
         options.timeout_seconds = None if timeout is None else real("timeout", timeout)
         self._order = OrderAdapter(Shuffle() if shuffle else order, data, options)
-        self._native = _core.Loader(data._native, native_fields, options)
+        mapper = None if map is None else Mapper(map, data._native)
+        self._batches = BatchMaker(list(fields), mapper, collate, self._framework, self._hooks, options)
+        self._native = _core.Loader(data._native, natives, options)
         self._close = weakref.finalize(self, self._native.close)
 
     @property
@@ -128,7 +124,7 @@ class Loader:
         return self._data
 
     @property
-    def fields(self) -> Mapping[str, str | Video]:
+    def fields(self) -> Mapping[str, Field]:
         return self._fields
 
     @property
@@ -224,12 +220,10 @@ class _Epoch(Iterator[Batch]):
         self._loader: Loader | None = loader
 
     def __next__(self) -> Batch:
-        parts = None if self._loader is None else self._loader._native.next(self._loader._framework)
-        if parts is None:
+        loader = self._loader
+        parts = None if loader is None else loader._native.next(loader._framework)
+        if loader is None or parts is None:
             self._loader = None
             raise StopIteration
-        values, clips, rows, duplicate, replaced, bucket = parts
-        batch = Batch(values)
-        infos = {name: ClipInfo(*arrays) for name, arrays in clips.items()}
-        batch.info = BatchInfo(rows, duplicate, replaced, bucket_values(bucket), infos)
+        batch: Batch = loader._batches.batch_of(parts)
         return batch

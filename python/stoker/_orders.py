@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from stoker import _core
 from stoker._arguments import INT64, flag, items, whole
-from stoker._columns import column_of
+from stoker._columns import bucket_values, column_of
 from stoker._dataset import Dataset
 
 NamedColumns = list[tuple[str, _core.Column]]
@@ -72,11 +72,6 @@ class Buckets:
 
 
 Order = Shuffle | Buckets | CustomOrder
-
-
-def bucket_values(columns: NamedColumns) -> dict[str, Any]:
-    cells: dict[str, Any] = {name: column.values() for name, column in columns}
-    return {name: cell[0] if isinstance(cell, list) else cell.item() for name, cell in cells.items()}
 
 
 def _weights(weights: Any, data: Dataset) -> _core.Column | None:

@@ -1,7 +1,8 @@
 """How pictures are stored, and in whose arrays."""
 
 import importlib
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,13 +11,15 @@ from stoker import _core
 from stoker._arguments import choice, is_sequence, items, real
 
 Layout = Literal["TCHW", "THWC", "CTHW"]
-Framework = Literal["numpy", "torch"]
+Framework = Literal["numpy", "torch", "jax"]
 PerChannel = float | Sequence[float] | None
 
 
 def dtype_name(dtype: Any) -> Any:
-    """Lets NumPy's and torch's dtypes stand for their names."""
+    """Lets NumPy's, torch's and JAX's dtypes stand for their names."""
     if isinstance(dtype, np.dtype) or (isinstance(dtype, type) and issubclass(dtype, np.generic)):
+        return np.dtype(dtype).name
+    if type(dtype).__module__.startswith("jax"):
         return np.dtype(dtype).name
     return str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
 
@@ -35,10 +38,27 @@ def output_format(layout: Layout, dtype: Any, mean: PerChannel, std: PerChannel)
     )
 
 
-def native_framework(framework: Framework, dtypes: Sequence[Any]) -> _core.Framework:
+def native_framework(framework: Framework, dtypes: Iterable[Any]) -> _core.Framework:
     native = choice("framework", framework, _core.Framework)
-    if native is _core.Framework.torch:
-        importlib.import_module("torch")
+    if native is not _core.Framework.numpy:
+        importlib.import_module(framework)
     elif any(dtype_name(dtype) == "bfloat16" for dtype in dtypes):
-        raise ValueError("NumPy has no bfloat16: pass framework='torch'")
+        raise ValueError("NumPy has no bfloat16: pass framework='torch' or 'jax'")
     return native
+
+
+def delivered(values: Any, framework: _core.Framework) -> Any:
+    """JAX's arrays cannot be changed, so they are made last, from NumPy's."""
+    if framework is not _core.Framework.jax:
+        return values
+    if type(values) is dict:  # Not by jax.tree.map, which would sort the keys.
+        return {name: delivered(member, framework) for name, member in values.items()}
+    if type(values) in (list, tuple):
+        return type(values)(delivered(member, framework) for member in values)
+    if not isinstance(values, np.ndarray) or values.dtype.kind in "OSU":
+        return values
+    jax = sys.modules["jax"]
+    narrowed = jax.dtypes.canonicalize_dtype(values.dtype)
+    if narrowed != values.dtype and narrowed.kind in "iu" and (values.astype(narrowed) != values).any():
+        raise ValueError(f"the batch holds a number that JAX's {narrowed} cannot; set jax_enable_x64")
+    return jax.device_put(values)

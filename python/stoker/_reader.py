@@ -3,7 +3,6 @@
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, BinaryIO, SupportsIndex
 
@@ -12,49 +11,21 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._arguments import INT64, is_sequence, items, real, seed_bits, whole
+from stoker._context import VideoInfo, media_info
+from stoker._hooks import Hooks
 from stoker._ops import Op, native_ops
-from stoker._output import Framework, Layout, PerChannel, native_framework, output_format
+from stoker._output import Framework, Layout, PerChannel, delivered, native_framework, output_format
+from stoker._spec import Numbers
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 
 
-@dataclass(frozen=True)
-class VideoInfo:
-    """What a video is.
-
-    Attributes:
-        duration: Seconds from the start of the first frame to the end of the last.
-        fps: `frames / duration`.
-        height: Of the upright picture, as is `width`.
-        rotation: Degrees clockwise that are applied to make the picture upright.
-        mirrored: Whether left and right are swapped after that.
-        pixel_aspect_ratio: An upright pixel's width over its height. It is not applied.
-    """
-
-    frames: int
-    duration: float
-    fps: float
-    height: int
-    width: int
-    codec: str
-    pixel_format: str
-    bit_depth: int
-    rotation: int
-    mirrored: bool
-    pixel_aspect_ratio: float
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """`(height, width)`."""
-        return self.height, self.width
-
-
-def _path_or_content(source: Source) -> str | memoryview:
+def path_or_content(source: Source) -> str | memoryview:
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)
     content = source.read() if hasattr(source, "read") else source
     if not isinstance(content, bytes | bytearray | memoryview):
-        raise TypeError(f"a video is given as a path, bytes or a binary file, not {type(source).__name__}")
+        raise TypeError(f"media are given as a path, bytes or a binary file, not {type(source).__name__}")
     view = memoryview(content)
     # What cannot change under the reader is used where it is.
     return view.cast("B") if view.readonly and view.contiguous and view.nbytes else memoryview(view.tobytes())
@@ -75,14 +46,13 @@ class VideoReader:
     """
 
     def __init__(self, source: Source) -> None:
-        self._source = _path_or_content(source)
+        self._source = path_or_content(source)
         self._open: _core.VideoReader | None = _core.VideoReader(
             self._source if isinstance(self._source, str) else np.frombuffer(self._source, np.uint8)
         )
         if isinstance(self._source, str) and "://" not in self._source and not os.path.isabs(self._source):
             self._source = os.path.join(os.getcwd(), self._source)  # For a copy that is unpickled elsewhere.
-        info = self._native.info()
-        self._info = VideoInfo(**{field.name: getattr(info, field.name) for field in fields(VideoInfo)})
+        self._info = media_info(VideoInfo, self._native.info())
 
     def __reduce__(self) -> tuple[type["VideoReader"], tuple[str | bytes]]:
         return type(self), (self._source if isinstance(self._source, str) else self._source.tobytes(),)
@@ -155,16 +125,17 @@ class VideoReader:
         `ops`, `layout`, `dtype`, `mean` and `std` are as for `Video`. Random ops choose afresh at each call,
         unless there is a `seed`.
         """
-        natives, cols = native_ops(ops)
-        if cols:
-            raise ValueError("Col needs a row to read from, so it works only in a Loader")
-        return self._native.read(
+        numbers = Numbers(self, Hooks())
+        native = native_framework(framework, [dtype])
+        clip = self._native.read(
             [whole("each index", index, INT64) for index in items("indices", indices)],
-            natives,
+            native_ops(ops, numbers),
             output_format(layout, dtype, mean, std),
             secrets.randbits(64) if seed is None else seed_bits(seed),
-            native_framework(framework, [dtype]),
+            numbers.variables,
+            native,
         )
+        return delivered(clip, native)
 
     def read_at(self, times: Iterable[float], ops: Sequence[Op] = (), **options: Any) -> Any:
         """The frames shown at these times, in seconds. The other arguments are those of `read`."""

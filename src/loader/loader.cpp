@@ -41,11 +41,6 @@ void check(const Dataset& data, const LoaderOptions& options) {
   require(timeout > 0, "timeout must be above 0 seconds", timeout);
 }
 
-bool has_bucket_columns(const Order& order) {
-  const auto* buckets = std::get_if<Buckets>(&order);
-  return buckets != nullptr && std::holds_alternative<Buckets::Assign>(buckets->by);
-}
-
 struct Place {
   std::int64_t epoch = 0;
   Progress progress;
@@ -56,12 +51,10 @@ struct Place {
 
 class Loader::Impl {
  public:
-  Impl(Dataset data, NamedFields fields, LoaderOptions options) : options_(std::move(options)) {
+  Impl(Dataset data, const NamedFields& fields, LoaderOptions options) : options_(std::move(options)) {
     check(data, options_);
     const Key key(options_.seed);
-    maker_ = std::make_shared<SampleMaker>(std::move(data), std::move(fields), key.with("samples"),
-                                           options_.storage ? options_.storage : default_storage(),
-                                           has_bucket_columns(options_.order));
+    maker_ = std::make_shared<SampleMaker>(std::move(data), fields, options_);
     ordering_ =
         Ordering::create(std::move(options_.order), maker_->data(), key.with("order"),
                          {options_.batch_size, options_.rank, options_.world_size, options_.drop_last});
@@ -387,8 +380,8 @@ void Loader::Release::operator()(Impl* impl) const noexcept {
   delete impl;
 }
 
-Loader::Loader(Dataset data, NamedFields fields, LoaderOptions options)
-    : impl_(new Impl(std::move(data), std::move(fields), std::move(options))) {}
+Loader::Loader(Dataset data, const NamedFields& fields, LoaderOptions options)
+    : impl_(new Impl(std::move(data), fields, std::move(options))) {}
 Loader::Loader(Loader&&) noexcept = default;
 Loader& Loader::operator=(Loader&&) noexcept = default;
 Loader::~Loader() = default;

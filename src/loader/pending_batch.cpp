@@ -3,135 +3,156 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
+
+#include "loader/collate.h"
+#include "sample/facts.h"
 
 namespace stoker {
 namespace {
 
-using Samples = std::vector<const PendingSample*>;
+class Assembler {
+ public:
+  Assembler(const PendingBatch& pending, const SampleMaker& maker) : pending_(pending), maker_(maker) {
+    for (const auto& sample : pending.samples) {
+      if (!sample->failed) samples_.push_back(sample.get());
+    }
+  }
 
-template <typename T, typename Get>
-Array gather(DType dtype, const Samples& samples, Get get) {
-  Array array = Array::allocate(dtype, {std::ssize(samples)});
-  std::transform(samples.begin(), samples.end(), array.values<T>().begin(),
-                 [&](const PendingSample* sample) { return static_cast<T>(get(*sample)); });
-  return array;
-}
+  Batch assemble() const {
+    Batch batch{.rows = gather<std::int64_t>(DType::kInt64, [](const auto& s) { return s.draw.row; }),
+                .duplicate = gather<bool>(DType::kBool, [](const auto& s) { return s.draw.duplicate; }),
+                .replaced = gather<bool>(DType::kBool, [](const auto& s) { return s.substitutes > 0; }),
+                .bucket = pending_.ordered.bucket->values};
+    for (std::size_t number = 0; number < maker_.fields().size(); ++number) {
+      const BoundField& field = maker_.fields()[number];
+      batch.fields.push_back(field.media ? media_values(number, *field.media)
+                                         : FieldValues{field.name, column_values(field, batch.rows)});
+    }
+    if (maker_.has_map()) {
+      for (const PendingSample* sample : samples_) batch.mapped.push_back(sample->mapped);
+    }
+    return batch;
+  }
 
-std::variant<Array, std::vector<std::string>> gather_column(const Column& column, const Samples& samples) {
-  const auto int_of = [&](const PendingSample& sample) { return column.int_at(sample.draw.row); };
-  if (column.type() == ColumnType::kInt) return gather<std::int64_t>(DType::kInt64, samples, int_of);
-  if (column.type() == ColumnType::kBool) return gather<bool>(DType::kBool, samples, int_of);
-  if (column.type() == ColumnType::kFloat) {
-    return gather<double>(DType::kFloat64, samples,
+ private:
+  template <typename T, typename Get>
+  Array gather(DType dtype, Get get) const {
+    Array array = Array::allocate(dtype, {std::ssize(samples_)});
+    std::transform(samples_.begin(), samples_.end(), array.values<T>().begin(),
+                   [&](const PendingSample* sample) { return static_cast<T>(get(*sample)); });
+    return array;
+  }
+
+  // What `map` made of the samples may well go together, even if they did not.
+  Collate collate_of(const BoundField& field) const {
+    return maker_.has_map() && !samples_.empty() ? Collate::kList : field.collate;
+  }
+
+  Values column_values(const BoundField& field, const Array& rows) const {
+    const Column& column = field.column;
+    if (column.is_list() && !column.holds_media()) {
+      Cells cells{.blank = array_of_cell(column, pending_.ordered.draws[0].row)};
+      for (const PendingSample* sample : samples_)
+        cells.arrays.push_back({array_of_cell(column, sample->draw.row)});
+      return collate(std::move(cells), collate_of(field), field.name, [&](std::size_t sample, std::size_t) {
+        return fmt::format("row {}", samples_[sample]->draw.row);
+      });
+    }
+    if (column.holds_media() || field.collate == Collate::kList)
+      return column.take(rows.values<std::int64_t>());
+    const auto int_of = [&](const PendingSample& sample) { return column.int_at(sample.draw.row); };
+    if (column.type() == ColumnType::kInt) return gather<std::int64_t>(DType::kInt64, int_of);
+    if (column.type() == ColumnType::kBool) return gather<bool>(DType::kBool, int_of);
+    return gather<double>(DType::kFloat64,
                           [&](const auto& sample) { return column.float_at(sample.draw.row); });
   }
-  std::vector<std::string> texts;
-  for (const PendingSample* sample : samples) texts.emplace_back(column.text_at(sample->draw.row));
-  return texts;
-}
 
-void check_shapes(const std::string& name, std::size_t video, const Samples& samples) {
-  const auto describe = [&](const PendingSample& sample) {
-    const PlannedClip& clip = sample.plan.clips[video];
-    return fmt::format("({}) from {} (row {})", fmt::join(clip.plan.shape(), ", "), clip.location,
-                       sample.draw.row);
-  };
-  for (const PendingSample* sample : samples) {
-    if (sample->plan.clips[video].plan.shape() == samples[0]->plan.clips[video].plan.shape()) continue;
-    throw std::invalid_argument(
-        fmt::format("field '{}' has clips of different shapes in one batch: {} and {}; give "
-                    "them one size with Resize or Crop, or batch alike ones with Buckets",
-                    name, describe(*samples[0]), describe(*sample)));
-  }
-}
-
-// As a rule every clip was written in its place, and nothing is copied.
-Array stack_clips(const ClipStack& stack, std::size_t video, const Samples& samples, Shape clip_shape,
-                  DType dtype) {
-  Shape shape{std::ssize(samples)};
-  shape.insert(shape.end(), clip_shape.begin(), clip_shape.end());
-  const bool fits = stack.memory && stack.clip_shape == clip_shape;
-  Array array = fits ? Array{dtype, shape, stack.memory} : Array::allocate(dtype, shape);
-  const std::size_t clip_bytes = Array{dtype, std::move(clip_shape)}.size_bytes();
-  for (std::size_t i = 0; i < samples.size(); ++i) {
-    std::byte* place = array.data.get() + i * clip_bytes;
-    const std::byte* clip = samples[i]->memory[video].get();
-    if (clip != place) std::memcpy(place, clip, clip_bytes);
-  }
-  return array;
-}
-
-ClipInfo describe_clips(std::size_t video, const Samples& samples, std::int64_t length) {
-  const std::int64_t count = std::ssize(samples);
-  ClipInfo info{Array::allocate(DType::kInt64, {count, length}),
-                Array::allocate(DType::kFloat64, {count, length}),
-                Array::allocate(DType::kBool, {count, length}), Array::allocate(DType::kFloat64, {count, 4}),
-                Array::allocate(DType::kBool, {count})};
-  auto frame = info.frames.values<std::int64_t>().begin();
-  auto time = info.timestamps.values<double>().begin();
-  auto padded = info.padded.values<bool>().begin();
-  auto box = info.box.values<double>().begin();
-  auto flipped = info.flipped.values<bool>().begin();
-  for (const PendingSample* sample : samples) {
-    const ClipPlan& plan = sample->plan.clips[video].plan;
-    for (const ChosenFrame& chosen : plan.frames) {
-      *frame++ = chosen.frame;
-      *time++ = chosen.frame == kNoFrame ? NAN : plan.index->time_of(chosen.frame);
-      *padded++ = chosen.padded;
+  // As a rule every part was written in its slot, and nothing is copied. The gaps of failed samples are
+  // closed, unless `map` may hold views of the slots.
+  std::optional<Array> stack_in_place(std::size_t field) const {
+    Array stack = pending_.stacks[field];
+    if (samples_.empty() || !stack.data) return std::nullopt;
+    const auto part = [&](std::size_t i) -> const Array& { return samples_[i]->plan.parts[field][0].values; };
+    const auto slot = [&](std::size_t i) { return stack.data.get() + i * part(i).size_bytes(); };
+    for (std::size_t i = 0; i < samples_.size(); ++i) {
+      if (!is_stack_of(stack, part(i)) || (maker_.has_map() && part(i).data.get() != slot(i)))
+        return std::nullopt;
     }
-    const auto [top, left, height, width] = plan.geometry.box();
-    for (const double edge : {top, left, height, width}) *box++ = edge;
-    *flipped++ = plan.geometry.flipped();
+    for (std::size_t i = 0; i < samples_.size(); ++i) {
+      if (part(i).data.get() != slot(i)) std::memcpy(slot(i), part(i).data.get(), part(i).size_bytes());
+    }
+    stack.shape[0] = std::ssize(samples_);
+    return stack;
   }
-  return info;
-}
 
-// For a batch that has lost every sample, and so has no clip to take a shape from.
-Shape shape_without_clips(const Video& video, const PendingBatch& pending, const SampleMaker& maker) {
-  try {
-    return fixed_clip_shape(maker.resolve(video, pending.ordered.draws[0].row, *pending.ordered.bucket));
-  } catch (const DataError&) {
-    return fixed_clip_shape(video);
+  FieldValues media_values(std::size_t number, const MediaField& media) const {
+    const BoundField& field = maker_.fields()[number];
+    const Origin origin = [&](std::size_t sample, std::size_t item) {
+      const std::vector<Part>& parts = samples_[sample]->plan.parts[number];
+      const std::string row = fmt::format("row {}", samples_[sample]->draw.row);
+      return parts.empty() ? row : fmt::format("{} ({})", parts[item].file().media.location, row);
+    };
+    const Cells empty{std::vector<std::vector<Array>>(samples_.size()), field.column.is_list()};
+    Cells values = empty;
+    std::vector<Fact> facts;
+    std::vector<Cells> info;
+    for (std::size_t i = 0; i < samples_.size(); ++i) {
+      for (const Part& part : samples_[i]->plan.parts[number]) {
+        values.arrays[i].push_back(part.values);
+        facts = facts_of(part);
+        info.resize(facts.size(), empty);
+        for (std::size_t k = 0; k < facts.size(); ++k) info[k].arrays[i].push_back(facts[k].values);
+      }
+    }
+    if (facts.empty()) {
+      const Part blank =
+          blank_part(media, maker_.variables_of(media, pending_.epoch, pending_.ordered.draws[0].row,
+                                                *pending_.ordered.bucket));
+      values.blank = blank.values;
+      facts = facts_of(blank);
+      info.resize(facts.size(), empty);
+    }
+
+    const std::optional<Array> stack = stack_in_place(number);
+    FieldValues result{field.name,
+                       stack ? *stack : collate(std::move(values), collate_of(field), field.name, origin)};
+    for (std::size_t k = 0; k < facts.size(); ++k) {
+      Cells& cells = info[k];
+      cells.blank = facts[k].values;
+      cells.fill = facts[k].fill;
+      const bool listed = (field.collate == Collate::kList && (cells.are_lists || facts[k].for_each_frame)) ||
+                          !have_one_rank(cells);
+      result.info[facts[k].name] =
+          collate(std::move(cells), listed ? Collate::kList : Collate::kPad, field.name, origin);
+    }
+    return result;
   }
-}
+
+  // A function may give one row several views and another none.
+  static bool have_one_rank(const Cells& cells) {
+    return std::all_of(cells.arrays.begin(), cells.arrays.end(), [&](const std::vector<Array>& cell) {
+      return std::all_of(cell.begin(), cell.end(),
+                         [&](const Array& one) { return one.shape.size() == cells.blank.shape.size(); });
+    });
+  }
+
+  const PendingBatch& pending_;
+  const SampleMaker& maker_;
+  std::vector<const PendingSample*> samples_;
+};
 
 }  // namespace
 
 Batch assemble(const PendingBatch& pending, const SampleMaker& maker) {
-  Samples samples;
-  for (const auto& sample : pending.samples) {
-    if (!sample->failed) samples.push_back(sample.get());
-  }
-  Batch batch{
-      .rows = gather<std::int64_t>(DType::kInt64, samples, [](const auto& s) { return s.draw.row; }),
-      .duplicate = gather<bool>(DType::kBool, samples, [](const auto& s) { return s.draw.duplicate; }),
-      .replaced = gather<bool>(DType::kBool, samples, [](const auto& s) { return s.substitutes > 0; }),
-      .bucket = pending.ordered.bucket->values};
-  std::size_t number = 0;
-  for (const auto& [name, field] : maker.fields()) {
-    const auto* video = std::get_if<Video>(&field);
-    if (video == nullptr) {
-      batch.fields.push_back(
-          {name, gather_column(maker.data().column(std::get<std::string>(field)), samples)});
-      continue;
-    }
-    check_shapes(name, number, samples);
-    const Shape shape = samples.empty() ? shape_without_clips(*video, pending, maker)
-                                        : samples[0]->plan.clips[number].plan.shape();
-    batch.fields.push_back(
-        {name, stack_clips(pending.stacks[number], number, samples, shape, video->output.dtype),
-         describe_clips(number, samples, shape[video->output.layout == Layout::kCTHW ? 1 : 0])});
-    ++number;
-  }
-  return batch;
+  return Assembler(pending, maker).assemble();
 }
 
-const BatchField& Batch::operator[](std::string_view name) const {
+const FieldValues& Batch::operator[](std::string_view name) const {
   const auto field =
-      std::find_if(fields.begin(), fields.end(), [&](const BatchField& own) { return own.name == name; });
+      std::find_if(fields.begin(), fields.end(), [&](const FieldValues& own) { return own.name == name; });
   if (field == fields.end()) throw std::invalid_argument(fmt::format("the batch has no field '{}'", name));
   return *field;
 }

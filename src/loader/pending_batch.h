@@ -2,6 +2,7 @@
 // a sample that is being planned or decoded belong to the thread doing that.
 #pragma once
 
+#include <any>
 #include <exception>
 #include <memory>
 #include <vector>
@@ -28,19 +29,11 @@ struct PendingSample {
   Draw draw;  ///< `ordered`, or its substitute.
   int substitutes = 0;
   SamplePlan plan;
-  /// Each clip's pixels: its slot in the batch, or memory of its own if it does not fit there.
-  std::vector<std::shared_ptr<std::byte>> memory;
+  std::any mapped;
   std::vector<DataError> errors;
   bool failed = false;
   /// An exception that no error policy covers.
   std::exception_ptr fatal;
-};
-
-/// A Video field's array. Its first sample settles the shape.
-struct ClipStack {
-  Shape clip_shape;
-  std::size_t clip_bytes = 0;
-  std::shared_ptr<std::byte> memory;
 };
 
 struct PendingBatch {
@@ -51,7 +44,8 @@ struct PendingBatch {
   Step ordered;
 
   std::vector<std::shared_ptr<PendingSample>> samples;
-  std::vector<ClipStack> stacks;
+  /// For each field, the array that its samples are written into. The first of them settles the shape.
+  std::vector<Array> stacks;
   std::size_t next_unplanned = 0;
   /// Planned and not started: a heap, with the most expensive on top.
   std::vector<std::shared_ptr<PendingSample>> ready;
@@ -60,7 +54,7 @@ struct PendingBatch {
   std::size_t bytes = 0;
 };
 
-/// Leaves out the failed samples. Throws std::invalid_argument if the others' clips differ in shape.
+/// Leaves out the failed samples. Throws std::invalid_argument if the others cannot be collated.
 Batch assemble(const PendingBatch& pending, const SampleMaker& maker);
 
 }  // namespace stoker

@@ -3,119 +3,205 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
+#include <cstring>
 #include <stdexcept>
 #include <utility>
 
-#include "media/index_cache.h"
+#include "sample/facts.h"
 
 namespace stoker {
 namespace {
 
-constexpr double kCostPerOutputByte = 0.0002;
+// Then a Col may name a column that only the buckets have.
+bool has_bucket_columns(const Order& order) {
+  const auto* buckets = std::get_if<Buckets>(&order);
+  return buckets != nullptr && std::holds_alternative<Buckets::Assign>(buckets->by);
+}
 
-void check_video(const std::string& name, const Video& video, const Dataset& data, bool bucket_columns) {
-  validate(video);
-  if (data.column(video.column).type() != ColumnType::kText) {
-    throw std::invalid_argument(
-        fmt::format("field '{}': column '{}' holds numbers, not paths", name, video.column));
-  }
-  for (const Col& col : video.cols) {
-    Video trial = video;
-    assign(trial, col, 1);
-    if (!bucket_columns && data.column(col.column).type() == ColumnType::kText) {
+BoundField bind_field(const std::string& name, const Field& field, const Dataset& data,
+                      const LoaderOptions& options) {
+  BoundField bound{name};
+  if (const auto* column = std::get_if<std::string>(&field)) {
+    bound.column = data.column(*column);
+  } else {
+    const MediaField& media = bound.media.emplace(field);
+    bound.column = data.column(media.column());
+    if (!bound.column.holds_media()) {
       throw std::invalid_argument(
-          fmt::format("field '{}': column '{}' holds text, not numbers", name, col.column));
+          fmt::format("field '{}': column '{}' holds numbers, not paths", name, media.column()));
     }
+    for (const Variable& variable : media.variables()) {
+      const auto* source = std::get_if<std::string>(&variable.source);
+      if (source != nullptr && !has_bucket_columns(options.order) && data.column(*source).holds_media()) {
+        throw std::invalid_argument(
+            fmt::format("field '{}': column '{}' holds text, not numbers", name, *source));
+      }
+    }
+    if (bound.column.is_list()) bound.collate = Collate::kList;
   }
+  if (const auto asked = options.collate.find(name); asked != options.collate.end())
+    bound.collate = asked->second;
+  return bound;
+}
+
+const Part* leader_of(const BoundField& field, const SamplePlan& plan, const std::vector<Media>& cell,
+                      std::size_t item) {
+  if (!field.leader) return nullptr;
+  const std::vector<Part>& leaders = plan.parts[*field.leader];
+  if (leaders.size() == 1) return leaders.data();
+  if (leaders.size() == cell.size()) return &leaders[item];
+  throw DataError(cell[item].location,
+                  fmt::format("is one of {} in field '{}', but the field that it is like has {}", cell.size(),
+                              field.name, leaders.size()));
 }
 
 }  // namespace
 
-SampleMaker::SampleMaker(Dataset data, NamedFields fields, Key key, std::shared_ptr<const Storage> storage,
-                         bool bucket_columns)
-    : data_(std::move(data)), fields_(std::move(fields)), key_(key), storage_(std::move(storage)) {
-  if (fields_.empty()) throw std::invalid_argument("a loader needs at least one field");
-  std::set<std::string_view> names;
-  for (const auto& [name, field] : fields_) {
-    if (!names.insert(name).second)
-      throw std::invalid_argument(fmt::format("there are two fields named '{}'", name));
-    if (const auto* video = std::get_if<Video>(&field)) {
-      check_video(name, *video, data_, bucket_columns);
-      ++video_count_;
-    } else {
-      data_.column(std::get<std::string>(field));
+SampleMaker::SampleMaker(Dataset data, const NamedFields& fields, const LoaderOptions& options)
+    : data_(std::move(data)),
+      key_(Key(options.seed).with("samples")),
+      storage_(options.storage ? options.storage : data_.storage()),
+      map_(options.map) {
+  if (fields.empty()) throw std::invalid_argument("a loader needs at least one field");
+  for (const auto& named : fields) {
+    if (std::any_of(fields_.begin(), fields_.end(),
+                    [&](const auto& other) { return other.name == named.first; })) {
+      throw std::invalid_argument(fmt::format("there are two fields named '{}'", named.first));
     }
+    fields_.push_back(bind_field(named.first, named.second, data_, options));
   }
+  settle_leaders();
+}
+
+void SampleMaker::settle_leaders() {
+  for (BoundField& field : fields_) {
+    const std::optional<std::string> like = field.media ? field.media->like() : std::nullopt;
+    if (!field.media || !like) continue;
+    const auto leader = std::find_if(fields_.begin(), fields_.end(),
+                                     [&](const BoundField& other) { return other.name == *like; });
+    try {
+      if (leader == fields_.end()) throw std::invalid_argument("there is no such field");
+      const std::optional<MediaField>& leaders_media = leader->media;
+      if (!leaders_media) throw std::invalid_argument("that is a plain column");
+      field.media->check_leader(*leaders_media);
+    } catch (const std::invalid_argument& error) {
+      throw std::invalid_argument(
+          fmt::format("field '{}' cannot be like '{}': {}", field.name, *like, error.what()));
+    }
+    field.leader = leader - fields_.begin();
+  }
+  std::vector<std::size_t> depths(fields_.size());
+  for (std::size_t number = 0; number < fields_.size(); ++number) {
+    for (std::optional<std::size_t> above = fields_[number].leader; above; above = fields_[*above].leader) {
+      if (++depths[number] > fields_.size()) {
+        throw std::invalid_argument(
+            fmt::format("field '{}': the chain of like goes round in a circle", fields_[number].name));
+      }
+    }
+    if (fields_[number].media) planning_order_.push_back(number);
+  }
+  std::stable_sort(planning_order_.begin(), planning_order_.end(),
+                   [&](std::size_t a, std::size_t b) { return depths[a] < depths[b]; });
 }
 
 Key SampleMaker::key_of(std::int64_t epoch, const Draw& draw) const {
   return key_.with(epoch).with(draw.row).with(draw.occurrence);
 }
 
-Video SampleMaker::resolve(const Video& video, std::int64_t row, const Bucket& bucket) const {
-  Video resolved = video;
-  for (const Col& col : video.cols) {
-    const auto shared = std::find_if(bucket.values.begin(), bucket.values.end(),
-                                     [&](const auto& value) { return value.first == col.column; });
-    const bool in_bucket = shared != bucket.values.end();
-    const double value = in_bucket ? shared->second.float_at(0) : data_.column(col.column).float_at(row);
-    try {
-      assign(resolved, col, value);
-      if (&col == &video.cols.back()) validate(resolved);
-    } catch (const std::invalid_argument& error) {
-      throw DataError(data_.locate(data_.column(video.column), row),
-                      fmt::format("its row has a number that cannot be used: {}", error.what()));
+Variables SampleMaker::variables_of(const MediaField& field, std::int64_t epoch, std::int64_t row,
+                                    const Bucket& bucket) const {
+  Variables variables{field.variables(), {row, epoch, bucket.values}};
+  if (variables.all.empty()) return variables;
+  variables.read_column = [this, row, shared = bucket.values](const std::string& name) {
+    for (const auto& [shared_name, column] : shared) {
+      if (shared_name == name) return column.numbers_at(0);
     }
-  }
-  return resolved;
+    return data_.column(name).numbers_at(row);
+  };
+  return variables;
 }
 
 SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket& bucket,
                              const Report& report) const {
-  SamplePlan sample;
-  for (const auto& [name, field] : fields_) {
-    const auto* video = std::get_if<Video>(&field);
-    if (video == nullptr) continue;
-    const Column& column = data_.column(video->column);
-    report(std::string(column.text_at(draw.row)), "looking for");
-    PlannedClip& clip = sample.clips.emplace_back(PlannedClip{data_.locate(column, draw.row)});
-    report(clip.location, "opening");
-    const auto source = storage_->open(clip.location);
-    clip.identity = source->identity();
-    report(clip.location, "indexing");
-    clip.plan = plan_clip(resolve(*video, draw.row, bucket), index_of(source), key_of(epoch, draw).with(name),
-                          source->name());
-
-    const std::vector<std::int64_t> frames = clip.plan.distinct_frames();
-    if (const std::vector<Run> runs = plan_runs(*clip.plan.index, frames); !runs.empty()) {
-      clip.first_packet = runs.front().first_packet;
-      clip.last_packet = runs.back().last_packet;
+  SamplePlan sample{std::vector<std::vector<Part>>(fields_.size())};
+  PartPlanner planner(*storage_, report);
+  for (const std::size_t number : planning_order_) {
+    const BoundField& field = fields_[number];
+    const MediaField& media = *field.media;  // NOLINT(bugprone-unchecked-optional-access)
+    const bool is_list = field.column.is_list();
+    if (field.column.type() == ColumnType::kText && !is_list) {
+      report(std::string(field.column.text_at(draw.row)), "looking for");
     }
-    sample.bytes += clip.plan.size_bytes();
-    sample.cost += decode_cost(*clip.plan.index, frames);
+    const std::vector<Media> cell = data_.media(field.column, draw.row);
+    const Key key = key_of(epoch, draw).with(field.name);
+    for (std::size_t item = 0; item < cell.size(); ++item) {
+      const Part& part = sample.parts[number].emplace_back(
+          planner.plan(media, cell[item], item, variables_of(media, epoch, draw.row, bucket),
+                       is_list ? key.with("item").with(item) : key, leader_of(field, sample, cell, item)));
+      sample.bytes += part.values.size_bytes();
+      sample.cost += part.cost;
+    }
   }
-  sample.cost += kCostPerOutputByte * static_cast<double>(sample.bytes);
   return sample;
 }
 
-void SampleMaker::decode(std::vector<ClipJob> jobs, const Report& report) const {
-  while (!jobs.empty()) {
-    const PlannedClip& first = *jobs.front().clip;
-    std::vector<ClipTarget> targets;
-    std::erase_if(jobs, [&](const ClipJob& job) {
-      const bool same_file = job.clip->plan.index == first.plan.index;
-      if (same_file) targets.push_back({&job.clip->plan, job.memory});
-      return same_file;
-    });
-    report(first.location, "opening");
-    const auto source = storage_->open(first.location);
-    if (source->identity().version != first.identity.version) {
-      throw DataError(source->name(), "changed while it was being read");
+void SampleMaker::decode(std::span<SamplePlan* const> plans, const Report& report) const {
+  std::vector<Part*> all;
+  for (SamplePlan* plan : plans) {
+    for (std::vector<Part>& parts : plan->parts) {
+      for (Part& part : parts) all.push_back(&part);
     }
-    report(first.location, "decoding");
-    read_clips(*FrameReader::create(source, first.plan.index), targets);
   }
+  carry_out(std::move(all), *storage_, report);
+}
+
+Sample SampleMaker::sample_of(std::int64_t row, const SamplePlan& plan) const {
+  Sample sample;
+  for (std::size_t number = 0; number < fields_.size(); ++number) {
+    const BoundField& field = fields_[number];
+    const bool is_list = field.column.is_list();
+    FieldValues& own = sample.emplace_back(FieldValues{field.name, std::vector<Array>()});
+    if (!field.media) {
+      const bool numbers = is_list && !field.column.holds_media();
+      own.values = numbers ? Values(array_of_cell(field.column, row)) : field.column.take({&row, 1});
+      continue;
+    }
+    const auto add = [is_list](Values& values, Array array) {
+      if (is_list) return std::get<std::vector<Array>>(values).push_back(std::move(array));
+      values = std::move(array);
+    };
+    for (const Part& part : plan.parts[number]) {
+      add(own.values, part.values);
+      for (Fact& fact : facts_of(part)) {
+        add(own.info.try_emplace(fact.name, std::vector<Array>()).first->second, std::move(fact.values));
+      }
+    }
+  }
+  return sample;
+}
+
+Context SampleMaker::context_of(std::int64_t epoch, const Draw& draw, const Bucket& bucket,
+                                const SamplePlan& plan) const {
+  Context context{draw.row, epoch, bucket.values};
+  const auto first =
+      std::find_if(plan.parts.begin(), plan.parts.end(), [](const auto& parts) { return !parts.empty(); });
+  if (first != plan.parts.end()) {
+    const Part& part = first->front();
+    if (const auto* clips = std::get_if<ClipPlan>(&part.plan)) context = clips->variables.context;
+    if (const auto* sound = std::get_if<SoundPlan>(&part.plan)) context.audio = describe(*sound->index);
+    context.location = part.file().media.location;
+    context.size.reset();
+  }
+  // No field's name can give this key.
+  context.seed = key_of(epoch, draw).with(-1).bits();
+  return context;
+}
+
+std::any SampleMaker::map(std::int64_t epoch, const Draw& draw, const Bucket& bucket, const SamplePlan& plan,
+                          const Report& report) const {
+  const Context context = context_of(epoch, draw, bucket, plan);
+  report(context.location.empty() ? "a sample" : context.location, "running map on");
+  return map_(sample_of(draw.row, plan), context);
 }
 
 Draw SampleMaker::substitute(std::int64_t epoch, const Draw& failed, int attempt,
@@ -125,6 +211,39 @@ Draw SampleMaker::substitute(std::int64_t epoch, const Draw& failed, int attempt
   for (int tries = 0; tries < 16 && row == failed.row; ++tries) row = bucket.substitute(failed.row, random);
   // An occurrence that no real draw has, so that the clip is not one that the epoch delivers anyway.
   return {row, static_cast<std::int64_t>(random.next() >> 2 | std::uint64_t{1} << 61), failed.duplicate};
+}
+
+Array array_of_cell(const Column& column, std::int64_t row) {
+  const auto [first, end] = column.items_of(row);
+  const auto copy = [count = end - first, from = first](DType dtype, auto items) {
+    Array array = Array::allocate(dtype, {count});
+    if (count > 0) std::memcpy(array.data.get(), &items[from], array.size_bytes());
+    return array;
+  };
+  if (column.type() == ColumnType::kInt) return copy(DType::kInt64, column.items().ints());
+  if (column.type() == ColumnType::kBool) return copy(DType::kBool, column.items().bools());
+  return copy(DType::kFloat64, column.items().floats());
+}
+
+Samples::Samples(Dataset data, const NamedFields& fields, std::uint64_t seed,
+                 std::shared_ptr<const Storage> storage)
+    : maker_(std::make_shared<SampleMaker>(std::move(data), fields,
+                                           LoaderOptions{.seed = seed, .storage = std::move(storage)})) {}
+
+Sample Samples::get(std::int64_t row, std::int64_t epoch, Context* context) const {
+  if (row < 0 || row >= maker_->data().size()) {
+    throw std::out_of_range(
+        fmt::format("there is no row {}; the dataset has {}", row, maker_->data().size()));
+  }
+  const Report nobody = [](const std::string&, const char*) {};
+  try {
+    SamplePlan plan = maker_->plan(epoch, {row}, {}, nobody);
+    maker_->decode(std::array{&plan}, nobody);
+    if (context != nullptr) *context = maker_->context_of(epoch, {row}, {}, plan);
+    return maker_->sample_of(row, plan);
+  } catch (const DataError& error) {
+    throw DataError(error.path(), error.reason(), row);
+  }
 }
 
 }  // namespace stoker

@@ -1,77 +1,85 @@
-// From a draw to pixels. Nothing here knows of threads or batches; any thread may use a SampleMaker.
+// From a draw to a sample. Nothing here knows of threads or batches; any thread may use a SampleMaker.
 #pragma once
 
+#include <any>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "loader/order.h"
-#include "sample/clip.h"
+#include "sample/part.h"
 #include "stoker/loader.h"
 
 namespace stoker {
 
-struct PlannedClip {
-  std::string location;
-  ByteSource::Identity identity;
-  ClipPlan plan;
-  /// The packets from the first needed to the last.
-  int first_packet = 0;
-  int last_packet = 0;
+/// A field, joined to its dataset.
+struct BoundField {
+  std::string name;
+  Column column;
+  /// Nothing for a column's value as it is.
+  std::optional<MediaField> media;
+  /// The field that it is `like`.
+  std::optional<std::size_t> leader;
+  Collate collate = Collate::kStack;
 
-  bool overlaps(const PlannedClip& other) const {
-    return plan.index == other.plan.index && first_packet <= other.last_packet &&
-           other.first_packet <= last_packet;
-  }
+  /// Whether each sample's one array can be written straight into the batch's.
+  bool has_slots() const { return media && !column.is_list() && collate != Collate::kList; }
 };
 
 struct SamplePlan {
-  /// One for each Video among the fields.
-  std::vector<PlannedClip> clips;
+  /// For each field, one for each piece of media in its cell.
+  std::vector<std::vector<Part>> parts;
   /// Roughly, microseconds of one core.
   double cost = 0;
   std::size_t bytes = 0;
 };
 
-struct ClipJob {
-  const PlannedClip* clip = nullptr;
-  std::byte* memory = nullptr;
-};
-
 class SampleMaker {
  public:
-  /// Says which file is being worked on, and how, in case that takes for ever.
-  using Report = std::function<void(const std::string& location, const char* stage)>;
-
-  /// Throws std::invalid_argument if the fields do not fit the dataset. With `bucket_columns`, a Col may name
-  /// a column that only the buckets have.
-  SampleMaker(Dataset data, NamedFields fields, Key key, std::shared_ptr<const Storage> storage,
-              bool bucket_columns);
+  /// Throws std::invalid_argument if the fields do not fit the dataset or each other.
+  SampleMaker(Dataset data, const NamedFields& fields, const LoaderOptions& options);
 
   const Dataset& data() const { return data_; }
-  const NamedFields& fields() const { return fields_; }
-  std::size_t video_count() const { return video_count_; }
+  const std::vector<BoundField>& fields() const { return fields_; }
+  std::size_t media_count() const { return planning_order_.size(); }
+  bool has_map() const { return map_ != nullptr; }
+  /// Samples of columns alone need none.
+  bool has_work() const { return media_count() > 0 || has_map(); }
 
   /// Indexes the draw's files and makes its choices. No file stays open.
   SamplePlan plan(std::int64_t epoch, const Draw& draw, const Bucket& bucket, const Report& report) const;
   /// Clips of one file share its decoding.
-  void decode(std::vector<ClipJob> jobs, const Report& report) const;
+  void decode(std::span<SamplePlan* const> plans, const Report& report) const;
+
+  // For a plan that has been decoded.
+  Sample sample_of(std::int64_t row, const SamplePlan& plan) const;
+  Context context_of(std::int64_t epoch, const Draw& draw, const Bucket& bucket,
+                     const SamplePlan& plan) const;
+  std::any map(std::int64_t epoch, const Draw& draw, const Bucket& bucket, const SamplePlan& plan,
+               const Report& report) const;
 
   /// The `attempt`-th stand-in for a draw that failed.
   Draw substitute(std::int64_t epoch, const Draw& failed, int attempt, const Bucket& bucket) const;
 
-  /// `video` with the numbers that this row gives it.
-  Video resolve(const Video& video, std::int64_t row, const Bucket& bucket) const;
+  Variables variables_of(const MediaField& field, std::int64_t epoch, std::int64_t row,
+                         const Bucket& bucket) const;
 
  private:
   Key key_of(std::int64_t epoch, const Draw& draw) const;
+  void settle_leaders();
 
   Dataset data_;
-  NamedFields fields_;
+  std::vector<BoundField> fields_;
+  /// The fields of media, each after the one that it is like.
+  std::vector<std::size_t> planning_order_;
   Key key_;
   std::shared_ptr<const Storage> storage_;
-  std::size_t video_count_ = 0;
+  std::function<std::any(const Sample&, const Context&)> map_;
 };
+
+/// A copy of a cell that is a list of numbers.
+Array array_of_cell(const Column& column, std::int64_t row);
 
 }  // namespace stoker

@@ -28,11 +28,11 @@ Scheduler::Scheduler(std::shared_ptr<const SampleMaker> maker, const LoaderOptio
       placement_(std::move(placement)),
       on_error_(options.on_error),
       in_order_(options.in_order),
-      window_(placement_.threads, options.memory_bytes, options.in_order, maker_->video_count()) {}
+      window_(placement_.threads, options.memory_bytes, options.in_order, *maker_) {}
 
 void Scheduler::wake() {
   const std::lock_guard lock(mutex_);
-  if (closed_ || maker_->video_count() == 0) return;
+  if (closed_ || !maker_->has_work()) return;
   std::erase_if(workers_, [](const auto& worker) {
     if (worker->gone) worker->thread.join();
     return worker->gone;
@@ -117,7 +117,7 @@ void Scheduler::close() {
 
 void Scheduler::work(Worker& worker) {
   bind_this_thread(placement_);
-  const auto report = [&](const std::string& location, const char* stage) {
+  const Report report = [&](const std::string& location, const char* stage) {
     const std::lock_guard lock(mutex_);
     worker.location = location;
     worker.stage = stage;
@@ -164,7 +164,7 @@ bool Scheduler::record_failure(PendingSample& sample, const DataError& error) {
   return !sample.failed;
 }
 
-bool Scheduler::plan_or_replace(PendingSample& sample, const SampleMaker::Report& report) {
+bool Scheduler::plan_or_replace(PendingSample& sample, const Report& report) {
   for (;;) {
     poll_interrupt();
     try {
@@ -176,7 +176,7 @@ bool Scheduler::plan_or_replace(PendingSample& sample, const SampleMaker::Report
   }
 }
 
-void Scheduler::plan(const SharedSample& sample, const SampleMaker::Report& report) {
+void Scheduler::plan(const SharedSample& sample, const Report& report) {
   if (!plan_or_replace(*sample, report)) return finish(sample);
   const std::lock_guard lock(mutex_);
   if (sample->batch == nullptr) return;
@@ -185,17 +185,16 @@ void Scheduler::plan(const SharedSample& sample, const SampleMaker::Report& repo
 }
 
 // False if the samples need another try: each alone, or the one with a substitute.
-bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const SampleMaker::Report& report) {
-  std::vector<ClipJob> jobs;
+bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const Report& report) {
+  std::vector<SamplePlan*> plans;
   for (const SharedSample& sample : samples) {
     const std::lock_guard lock(mutex_);
     if (sample->batch == nullptr) throw Cancelled{};
     window_.give_memory(*sample);
-    for (std::size_t i = 0; i < sample->memory.size(); ++i)
-      jobs.push_back({&sample->plan.clips[i], sample->memory[i].get()});
+    plans.push_back(&sample->plan);
   }
   try {
-    maker_->decode(std::move(jobs), report);
+    maker_->decode(plans, report);
     return true;
   } catch (const DataError& error) {
     return samples.size() == 1 &&
@@ -203,10 +202,13 @@ bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const Sampl
   }
 }
 
-void Scheduler::decode(const std::vector<SharedSample>& samples, const SampleMaker::Report& report) {
+void Scheduler::decode(const std::vector<SharedSample>& samples, const Report& report) {
   const bool together = samples.size() > 1 && try_decode(samples, report);
   for (const SharedSample& sample : samples) {
     while (!together && !try_decode({sample}, report)) {
+    }
+    if (maker_->has_map() && !sample->failed) {
+      sample->mapped = maker_->map(sample->epoch, sample->draw, *sample->bucket, sample->plan, report);
     }
     finish(sample);
   }
@@ -214,13 +216,15 @@ void Scheduler::decode(const std::vector<SharedSample>& samples, const SampleMak
 
 void Scheduler::finish(const SharedSample& sample) {
   std::unique_lock lock(mutex_);
-  if (sample->batch != nullptr && !in_order_ && !sample->failed) {
-    const auto places = window_.place(sample);
+  const bool made = sample->batch != nullptr && !sample->failed;
+  if (made && !in_order_) window_.place(sample);
+  // What `map` returned may hold views of the parts, so those stay where they are.
+  if (made && !maker_->has_map()) {
+    const auto moves = window_.moves_of(*sample);
     lock.unlock();
-    for (std::size_t i = 0; i < places.size(); ++i) {
-      if (!places[i]) continue;
-      std::memcpy(places[i].get(), sample->memory[i].get(), sample->plan.clips[i].plan.size_bytes());
-      sample->memory[i] = places[i];
+    for (const auto& [part, slot] : moves) {
+      std::memcpy(slot.get(), part->values.data.get(), part->values.size_bytes());
+      part->values.data = slot;
     }
     lock.lock();
   }

@@ -56,10 +56,10 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   void start_worker();
   void work(Worker& worker);
-  void plan(const SharedSample& sample, const SampleMaker::Report& report);
-  void decode(const std::vector<SharedSample>& samples, const SampleMaker::Report& report);
-  bool try_decode(const std::vector<SharedSample>& samples, const SampleMaker::Report& report);
-  bool plan_or_replace(PendingSample& sample, const SampleMaker::Report& report);
+  void plan(const SharedSample& sample, const Report& report);
+  void decode(const std::vector<SharedSample>& samples, const Report& report);
+  bool try_decode(const std::vector<SharedSample>& samples, const Report& report);
+  bool plan_or_replace(PendingSample& sample, const Report& report);
   bool record_failure(PendingSample& sample, const DataError& error);
   void finish(const SharedSample& sample);
 

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "loader/collate.h"
+
 namespace stoker {
 namespace {
 
@@ -18,21 +20,25 @@ constexpr double kCostMemory = 512;
 bool cheaper(const SharedSample& a, const SharedSample& b) { return a->plan.cost < b->plan.cost; }
 
 bool share_packets(const PendingSample& a, const PendingSample& b) {
-  return std::any_of(a.plan.clips.begin(), a.plan.clips.end(), [&](const PlannedClip& own) {
-    return std::any_of(b.plan.clips.begin(), b.plan.clips.end(),
-                       [&](const auto& other) { return own.overlaps(other); });
+  const auto any_part = [](const PendingSample& sample, auto holds) {
+    return std::any_of(sample.plan.parts.begin(), sample.plan.parts.end(),
+                       [&](const auto& parts) { return std::any_of(parts.begin(), parts.end(), holds); });
+  };
+  return any_part(a, [&](const Part& own) {
+    return own.last_packet >= 0 &&
+           any_part(b, [&](const Part& other) { return own.shares_packets_with(other); });
   });
 }
 
 }  // namespace
 
-Window::Window(int threads, std::uint64_t memory_bytes, bool in_order, std::size_t video_count)
+Window::Window(int threads, std::uint64_t memory_bytes, bool in_order, const SampleMaker& maker)
     : threads_(threads),
       memory_bytes_(memory_bytes),
       in_order_(in_order),
-      video_count_(video_count),
-      stack_pool_(BufferPool::create(2 * video_count)),
-      clip_pool_(BufferPool::create(in_order ? 0 : threads * video_count)) {}
+      maker_(maker),
+      stack_pool_(BufferPool::create(2 * maker.media_count())),
+      part_pool_(BufferPool::create(threads * maker.media_count())) {}
 
 double Window::batch_time() const { return mean_cost_ * mean_batch_size_ / threads_; }
 
@@ -54,7 +60,7 @@ bool Window::wants_batch(std::size_t leaving) const {
 
 void Window::push(std::shared_ptr<PendingBatch> batch, const std::vector<MovedDraw>& moved) {
   batch->step = next_step_++;
-  batch->stacks.resize(video_count_);
+  batch->stacks.resize(maker_.fields().size());
   std::vector<Draw> draws = batch->ordered.draws;
   for (const MovedDraw& move : moved) draws[move.slot] = move.draw;
   for (const Draw& draw : draws) {
@@ -67,7 +73,7 @@ void Window::push(std::shared_ptr<PendingBatch> batch, const std::vector<MovedDr
                                                                            .draw = draw}));
   }
   // Samples of columns alone need no work.
-  batch->unfinished = video_count_ == 0 ? 0 : draws.size();
+  batch->unfinished = maker_.has_work() ? draws.size() : 0;
   batch->next_unplanned = draws.size() - batch->unfinished;
   const auto size = static_cast<double>(draws.size());
   mean_batch_size_ = mean_batch_size_ == 0 ? size : 0.9 * mean_batch_size_ + 0.1 * size;
@@ -142,26 +148,42 @@ void Window::planned(const SharedSample& sample) {
   std::push_heap(batch.ready.begin(), batch.ready.end(), cheaper);
 }
 
-std::shared_ptr<std::byte> Window::slot_memory(PendingSample& sample, std::size_t video) {
-  const ClipPlan& plan = sample.plan.clips[video].plan;
-  ClipStack& stack = sample.batch->stacks[video];
-  if (!stack.memory) {
-    stack = {plan.shape(), plan.size_bytes(),
-             stack_pool_->take(plan.size_bytes() * sample.batch->samples.size())};
+std::shared_ptr<std::byte> Window::slot_memory(PendingSample& sample, std::size_t field) {
+  if (!maker_.fields()[field].has_slots()) return nullptr;
+  const Array& values = sample.plan.parts[field][0].values;
+  Array& stack = sample.batch->stacks[field];
+  if (!stack.data) {
+    stack = {values.dtype, values.shape};
+    stack.shape.insert(stack.shape.begin(), std::ssize(sample.batch->samples));
+    stack.data = stack_pool_->take(stack.size_bytes());
   }
-  if (stack.clip_shape != plan.shape()) return nullptr;
-  return {stack.memory, stack.memory.get() + sample.slot * stack.clip_bytes};
+  if (!is_stack_of(stack, values)) return nullptr;
+  return {stack.data, stack.data.get() + sample.slot * values.size_bytes()};
 }
 
 void Window::give_memory(PendingSample& sample) {
-  sample.memory.clear();
-  for (std::size_t video = 0; video < video_count_; ++video) {
-    std::shared_ptr<std::byte> memory = in_order_ ? slot_memory(sample, video) : nullptr;
-    sample.memory.push_back(memory ? memory : clip_pool_->take(sample.plan.clips[video].plan.size_bytes()));
+  for (std::size_t field = 0; field < sample.plan.parts.size(); ++field) {
+    for (Part& part : sample.plan.parts[field]) {
+      part.values.data = nullptr;
+      if (!part.shape_is_known) continue;
+      if (in_order_) part.values.data = slot_memory(sample, field);
+      if (!part.values.data) part.values.data = part_pool_->take(part.values.size_bytes());
+    }
   }
 }
 
-std::vector<std::shared_ptr<std::byte>> Window::place(const SharedSample& sample) {
+std::vector<std::pair<Part*, std::shared_ptr<std::byte>>> Window::moves_of(PendingSample& sample) {
+  sample.stage = Stage::kCopying;
+  std::vector<std::pair<Part*, std::shared_ptr<std::byte>>> moves;
+  for (std::size_t field = 0; field < sample.plan.parts.size(); ++field) {
+    std::shared_ptr<std::byte> slot = slot_memory(sample, field);
+    if (!slot || slot == sample.plan.parts[field][0].values.data) continue;
+    moves.emplace_back(sample.plan.parts[field].data(), std::move(slot));
+  }
+  return moves;
+}
+
+void Window::place(const SharedSample& sample) {
   PendingBatch& own = *sample->batch;
   const auto can_wait = [&](const SharedSample& other) {
     return (other->stage == Stage::kPlanning || other->stage == Stage::kDecoding) &&
@@ -178,10 +200,6 @@ std::vector<std::shared_ptr<std::byte>> Window::place(const SharedSample& sample
     std::swap(*late, own.samples[own_slot]);
     break;
   }
-  sample->stage = Stage::kCopying;
-  std::vector<std::shared_ptr<std::byte>> places;
-  for (std::size_t video = 0; video < video_count_; ++video) places.push_back(slot_memory(*sample, video));
-  return places;
 }
 
 bool Window::finished(PendingSample& sample) {

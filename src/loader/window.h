@@ -28,7 +28,7 @@ struct Task {
 
 class Window {
  public:
-  Window(int threads, std::uint64_t memory_bytes, bool in_order, std::size_t video_count);
+  Window(int threads, std::uint64_t memory_bytes, bool in_order, const SampleMaker& maker);
 
   bool empty() const { return batches_.empty(); }
   const PendingBatch& front() const { return *batches_.front(); }
@@ -46,8 +46,10 @@ class Window {
   void planned(const SharedSample& sample);
   /// Gives a planned sample the memory to be decoded into.
   void give_memory(PendingSample& sample);
-  /// Without `in_order`, settles a decoded sample's batch and returns where its clips must be copied to.
-  std::vector<std::shared_ptr<std::byte>> place(const SharedSample& sample);
+  /// Without `in_order`, settles a decoded sample's batch.
+  void place(const SharedSample& sample);
+  /// The parts of a decoded sample that have a slot in the batch and do not lie there yet, with that slot.
+  std::vector<std::pair<Part*, std::shared_ptr<std::byte>>> moves_of(PendingSample& sample);
   /// True if that finished the front batch.
   bool finished(PendingSample& sample);
 
@@ -57,15 +59,15 @@ class Window {
  private:
   std::size_t depth() const;
   double batch_time() const;
-  std::shared_ptr<std::byte> slot_memory(PendingSample& sample, std::size_t video);
+  std::shared_ptr<std::byte> slot_memory(PendingSample& sample, std::size_t field);
   Task take_decode(PendingBatch& batch);
 
   const int threads_;
   const std::uint64_t memory_bytes_;
   const bool in_order_;
-  const std::size_t video_count_;
+  const SampleMaker& maker_;
   std::shared_ptr<BufferPool> stack_pool_;
-  std::shared_ptr<BufferPool> clip_pool_;
+  std::shared_ptr<BufferPool> part_pool_;
 
   std::deque<std::shared_ptr<PendingBatch>> batches_;
   std::int64_t next_step_ = 0;

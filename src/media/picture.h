@@ -57,6 +57,9 @@ struct Orientation {
   bool reverse_columns = false;
 
   Size upright(Size stored) const { return transpose ? Size{stored.width, stored.height} : stored; }
+  /// The same as a turn by these degrees clockwise, and then perhaps a swap of left and right.
+  int rotation() const { return (transpose ? 90 : 0) + (reverse_rows ? 180 : 0); }
+  bool mirrored() const { return transpose == (reverse_rows == reverse_columns); }
   bool operator==(const Orientation&) const = default;
 };
 

@@ -6,7 +6,6 @@ namespace stoker {
 
 VideoInfo describe(const VideoIndex& index) {
   const AVPixFmtDescriptor& layout = *av_pix_fmt_desc_get(static_cast<AVPixelFormat>(index.pixel_format));
-  const auto [transpose, reverse_rows, reverse_columns] = index.orientation;
   const double aspect = static_cast<double>(index.aspect_numerator) / index.aspect_denominator;
   return {.frames = index.frame_count(),
           .duration = index.duration(),
@@ -16,9 +15,9 @@ VideoInfo describe(const VideoIndex& index) {
           .codec = avcodec_get_name(static_cast<AVCodecID>(index.codec.codec_id)),
           .pixel_format = layout.name,
           .bit_depth = layout.comp[0].depth,
-          .rotation = (transpose ? 90 : 0) + (reverse_rows ? 180 : 0),
-          .mirrored = transpose == (reverse_rows == reverse_columns),
-          .pixel_aspect_ratio = transpose ? 1 / aspect : aspect};
+          .rotation = index.orientation.rotation(),
+          .mirrored = index.orientation.mirrored(),
+          .pixel_aspect_ratio = index.orientation.transpose ? 1 / aspect : aspect};
 }
 
 }  // namespace stoker

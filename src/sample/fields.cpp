@@ -12,6 +12,9 @@ namespace stoker {
 namespace {
 
 constexpr int kMaxClipFrames = 1'000'000;
+constexpr int kMaxViews = 10'000;
+constexpr double kMaxSeconds = 1e9;
+constexpr double kMaxJitterFactor = 1000;
 
 template <typename... Values>
 void require(bool holds, fmt::format_string<Values...> message, Values&&... values) {
@@ -43,11 +46,15 @@ void check(const Clip& clip) {
   require(clip.stride >= 1, "Clip: stride must be at least 1, not {}", clip.stride);
   require(!clip.fps || clip.stride == 1, "Clip: give stride or fps, not both");
   check_rate("Clip", clip.fps);
+  require(clip.at <= Position::kSpread, "Clip: at must be 'random', 'start', 'center' or 'spread'");
+  require(clip.clips >= 1 && clip.clips <= kMaxViews, "Clip: clips must be from 1 to {}, not {}", kMaxViews,
+          clip.clips);
 }
 
 void check(const Segments& segments) {
   check_count("Segments: n", segments.count);
-  require(segments.at != Position::kStart, "Segments: at must be 'random' or 'center'");
+  require(segments.at == Position::kRandom || segments.at == Position::kCenter,
+          "Segments: at must be 'random' or 'center'");
 }
 
 void check(const Uniform& uniform) {
@@ -67,7 +74,19 @@ void check(const Uniform& uniform) {
 
 void check(const At& at) {
   require(at.indices.empty() != at.times.empty(), "At: give either indices or times, and at least one");
-  check_count("At: the number of frames", std::ssize(at.indices) + std::ssize(at.times));
+  const std::int64_t count = std::ssize(at.indices) + std::ssize(at.times);
+  check_count("At: the number of frames", count * std::max<std::int64_t>(std::ssize(at.offsets), 1));
+  const int clips = at.clips.value_or(1);
+  require(clips >= 1 && count % clips == 0, "At: {} frames do not make {} equal clips", count, clips);
+  for (const double offset : at.offsets) {
+    require(std::abs(offset) <= kMaxSeconds, "At: an offset cannot be {}", offset);
+    require(at.indices.empty() || offset == std::floor(offset),
+            "At: offsets from indices must be whole numbers, not {}", offset);
+  }
+  if (at.tolerance) {
+    require(at.indices.empty(), "At: tolerance goes with times, not with indices");
+    require(*at.tolerance >= 0, "At: tolerance must be seconds from 0 on, not {}", *at.tolerance);
+  }
   for (const std::int64_t index : at.indices)
     require(index >= 0, "At: indices must not be negative, as {} is", index);
   for (const double time : at.times) {
@@ -84,7 +103,8 @@ void check(const Resize& resize) {
 
 void check(const Crop& crop) {
   check_size("Crop", crop.size);
-  require(crop.at != Position::kStart, "Crop: at must be 'center' or 'random'");
+  require(crop.at != Position::kStart && crop.at != Position::kSpread,
+          "Crop: at must be 'center', 'random', 'three' or 'ten'");
 }
 
 void check(const RandomResizedCrop& crop) {
@@ -97,57 +117,45 @@ void check(const Flip& flip) {
   require(flip.p >= 0 && flip.p <= 1, "Flip: p must be from 0 to 1, not {}", flip.p);
 }
 
-// Offers each of a spec's numbers by name, and sets the one that is asked for.
-class Assigner {
- public:
-  Assigner(const Col& col, double value) : col_(col), value_(value) {}
+void check(const Box& box) {
+  require(std::isfinite(box.top + box.left + box.height + box.width) && box.height > 0 && box.width > 0,
+          "Box: the box must be (top, left, height, width) with an area, not ({}, {}, {}, {})", box.top,
+          box.left, box.height, box.width);
+}
 
-  void operator()(Clip& clip) {
-    offer("count", clip.count), offer("stride", clip.stride), offer("fps", clip.fps);
-  }
-  void operator()(Segments& segments) { offer("count", segments.count); }
-  void operator()(Uniform& uniform) {
-    offer("count", uniform.count), offer("fps", uniform.fps), offer("multiple", uniform.multiple);
-    offer("min", uniform.min), offer("max", uniform.max);
-  }
-  void operator()(At& at) { offer_each("indices", at.indices), offer_each("times", at.times); }
-  void operator()(Resize& resize) {
-    offer("size", resize.size), offer("short_side", resize.short_side), offer("cover", resize.cover);
-  }
-  void operator()(Crop& crop) { offer("size", crop.size); }
-  void operator()(RandomResizedCrop& crop) {
-    offer("size", crop.size), offer_each("scale", crop.scale), offer_each("ratio", crop.ratio);
-  }
-  void operator()(Flip& flip) { offer("p", flip.p); }
+void check(const ColorJitter& jitter) {
+  const auto check_within = [](const char* what, const std::array<double, 2>& range, double least,
+                               double most) {
+    require(range[0] >= least && range[0] <= range[1] && range[1] <= most,
+            "ColorJitter: {} must give a range (low, high) within {} to {}, not ({}, {})", what, least, most,
+            range[0], range[1]);
+  };
+  check_within("brightness", jitter.brightness, 0, kMaxJitterFactor);
+  check_within("contrast", jitter.contrast, 0, kMaxJitterFactor);
+  check_within("saturation", jitter.saturation, 0, kMaxJitterFactor);
+  check_within("hue", jitter.hue, -0.5, 0.5);
+}
 
-  bool done() const { return done_; }
+void check(const Map& map) { require(map.apply != nullptr, "Map: there is no function"); }
 
- private:
-  template <typename Number>
-  void offer(const std::string& name, Number& number) {
-    if (name != col_.parameter) return;
-    if constexpr (std::is_integral_v<Number>) {
-      require(value_ == std::floor(value_) && std::abs(value_) <= INT32_MAX,
-              "column '{}' must hold whole numbers, not {}", col_.column, value_);
-    }
-    number = static_cast<Number>(value_);
-    done_ = true;
-  }
-  void offer(const std::string& name, Size& size) {
-    offer(name + ".height", size.height), offer(name + ".width", size.width);
-  }
-  template <typename Number>
-  void offer(const std::string& name, std::optional<Number>& number) {
-    if (number) offer(name, *number);
-  }
-  void offer_each(const std::string& name, auto& numbers) {
-    for (std::size_t i = 0; i < numbers.size(); ++i) offer(fmt::format("{}.{}", name, i), numbers[i]);
-  }
+void check_window(const char* owner, std::optional<double> start, std::optional<double> end) {
+  const double from = start.value_or(0);
+  require(from >= 0 && from <= kMaxSeconds, "{}: start must be seconds from 0 on, not {}", owner, from);
+  if (end) require(*end > from, "{}: end must lie after the start at {} s, not at {}", owner, from, *end);
+}
 
-  const Col& col_;
-  double value_;
-  bool done_ = false;
-};
+void check_pictures(const char* owner, const auto& field) {
+  for (const Op& op : field.ops) validate(op);
+  validate(field.output);
+  require(field.copies >= 1 && field.copies <= kMaxViews, "{}: copies must be from 1 to {}, not {}", owner,
+          kMaxViews, field.copies);
+  const auto fans_out = [](const Op& op) {
+    const auto* crop = std::get_if<Crop>(&op);
+    return crop != nullptr && (crop->at == Position::kThree || crop->at == Position::kTen);
+  };
+  require(std::count_if(field.ops.begin(), field.ops.end(), fans_out) <= 1,
+          "{}: only one Crop can be at 'three' or 'ten'", owner);
+}
 
 }  // namespace
 
@@ -173,19 +181,28 @@ void validate(const OutputFormat& output) {
 }
 
 void validate(const Video& video) {
-  validate(video.frames);
-  for (const Op& op : video.ops) validate(op);
-  validate(video.output);
+  require(video.frames || video.like, "Video: give frames, or like to take those of another field");
+  if (video.frames) validate(*video.frames);
+  check_pictures("Video", video);
+  check_window("Video", video.start, video.end);
+  require(video.folder_fps >= 1e-3 && video.folder_fps <= 1e6, "Video: folder_fps must be above 0, not {}",
+          video.folder_fps);
 }
 
-void assign(Video& video, const Col& col, double value) {
-  Assigner assigner(col, value);
-  if (!col.op) {
-    std::visit(assigner, video.frames);
-  } else if (*col.op >= 0 && *col.op < std::ssize(video.ops)) {
-    std::visit(assigner, video.ops[*col.op]);
-  }
-  require(assigner.done(), "there is no number '{}' for column '{}' to set", col.parameter, col.column);
+void validate(const Image& image) { check_pictures("Image", image); }
+
+void validate(const Audio& audio) {
+  const int rate = audio.rate.value_or(1);
+  const int channels = audio.channels.value_or(1);
+  const double duration = audio.duration.value_or(1);
+  require(rate >= 1 && rate <= kMaxSampleRate, "Audio: rate must be from 1 to {}, not {}", kMaxSampleRate,
+          rate);
+  require(channels >= 1 && channels <= kMaxChannels, "Audio: channels must be from 1 to {}, not {}",
+          kMaxChannels, channels);
+  check_window("Audio", audio.start, audio.end);
+  require(duration > 0 && duration <= kMaxSeconds, "Audio: duration must be seconds above 0, not {}",
+          duration);
+  require(!audio.end || !audio.duration, "Audio: give end or duration, not both");
 }
 
 }  // namespace stoker

@@ -9,9 +9,9 @@
 
 #include "base/fork.h"
 #include "base/turns.h"
+#include "media/frame_reader.h"
 #include "media/index_cache.h"
-#include "media/video_info.h"
-#include "sample/clip.h"
+#include "sample/clip_maker.h"
 
 namespace stoker {
 
@@ -24,7 +24,10 @@ struct VideoReader::State {
   };
 
   explicit State(std::shared_ptr<ByteSource> bytes)
-      : source(std::move(bytes)), index(index_of(source)), info(describe(*index)) {}
+      : source(std::move(bytes)),
+        index(index_of(source)),
+        footage(std::make_shared<Footage>(KnownFile{{source->name()}}, index)),
+        info(footage->info()) {}
   ~State() {
     if (!decoding.load()->witness.forked()) delete decoding.load();
   }
@@ -40,7 +43,8 @@ struct VideoReader::State {
 
   const std::shared_ptr<ByteSource> source;
   const std::shared_ptr<const VideoIndex> index;
-  const VideoInfo info;
+  const std::shared_ptr<const Footage> footage;
+  const VideoInfo& info;
   std::atomic<Decoding*> decoding = new Decoding;
 };
 
@@ -78,25 +82,35 @@ std::int64_t VideoReader::frame_at(double seconds) const {
 }
 
 Array VideoReader::read(std::span<const std::int64_t> frames, std::span<const Op> ops,
-                        const OutputFormat& output, std::uint64_t seed) {
-  for (const Op& op : ops) validate(op);
-  validate(output);
-  const std::string& name = state_->source->name();
+                        const OutputFormat& output, std::uint64_t seed, std::span<const Variable> variables) {
+  const Video video{"", Uniform{1}, {ops.begin(), ops.end()}, output, {variables.begin(), variables.end()}};
+  validate(video);
+  check_variables(video);
   const std::int64_t count = state_->info.frames;
-  ClipPlan plan{state_->index, {}, draw_geometry(state_->info.size, ops, Key(seed), name), output};
+  std::vector<ChosenFrame> chosen;
   for (const std::int64_t frame : frames) {
     if (frame < -count || frame >= count) {
-      throw std::out_of_range(fmt::format("{}: there is no frame {}; the video has {}", name, frame, count));
+      throw std::out_of_range(
+          fmt::format("{}: there is no frame {}; the video has {}", state_->source->name(), frame, count));
     }
-    plan.frames.push_back({frame < 0 ? frame + count : frame});
+    chosen.push_back({frame < 0 ? frame + count : frame});
   }
-  Array clip = Array::allocate(output.dtype, plan.shape());
-
-  State::Decoding& decoding = state_->own_decoding();
-  const std::lock_guard turn(decoding.turns);
-  if (!decoding.frames) decoding.frames = FrameReader::create(state_->source, state_->index);
-  const ClipTarget target{&plan, clip.data.get()};
-  read_clips(*decoding.frames, {&target, 1});
+  const auto no_row = [](const std::string&) -> std::vector<double> {
+    throw std::invalid_argument("Col needs a row to read from, so it works only in a Loader");
+  };
+  ClipPlan plan = plan_frames(video, state_->footage, {variables, {}, no_row}, std::move(chosen), Key(seed));
+  Array clip;
+  const ClipTarget target{&plan, &clip};
+  ClipMaker maker({&target, 1});
+  {
+    State::Decoding& decoding = state_->own_decoding();
+    const std::lock_guard turn(decoding.turns);
+    if (!decoding.frames) decoding.frames = FrameReader::create(state_->source, state_->index);
+    decoding.frames->read(maker.frames(), [&](std::int64_t frame, const Picture& picture) {
+      maker.take(frame, picture, state_->index->orientation);
+    });
+  }
+  maker.finish([](const std::string&, const char*) {});
   return clip;
 }
 

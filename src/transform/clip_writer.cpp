@@ -103,13 +103,11 @@ KernelPlan plan_kernel(const PictureFormat& format, Orientation orientation, con
   return plan;
 }
 
-ClipWriter::ClipWriter(Orientation orientation, const Geometry& geometry, const OutputFormat& output,
-                       std::int64_t frames, std::byte* memory)
-    : orientation_(orientation),
-      geometry_(geometry),
+ClipWriter::ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory)
+    : geometry_(std::move(geometry)),
       output_(output),
       frames_(frames),
-      pixels_(std::int64_t{geometry.size().height} * geometry.size().width),
+      pixels_(std::int64_t{geometry_.size().height} * geometry_.size().width),
       memory_(memory) {}
 
 FrameSlot ClipWriter::slot(std::int64_t frame) const {
@@ -119,12 +117,29 @@ FrameSlot ClipWriter::slot(std::int64_t frame) const {
   return output_.layout == Layout::kTHWC ? FrameSlot{start, 1, 3} : FrameSlot{start, pixels_, 1};
 }
 
-void ClipWriter::write(std::int64_t frame, const Picture& picture) {
-  if (!plan_ || plan_->format != picture.format) {
-    plan_ = plan_kernel(picture.format, orientation_, geometry_, output_);
+const KernelPlan& ClipWriter::plan_for(const PictureFormat& format, Orientation orientation) {
+  if (!plan_ || plan_->format != format || planned_orientation_ != orientation) {
+    plan_ = plan_kernel(format, orientation, geometry_, output_);
     plan_->encoding.streaming = frames_ * 3 * pixels_ * size_of(output_.dtype) >= kStreamingBytes;
+    planned_orientation_ = orientation;
   }
-  (needs_floats(*plan_) ? float_kernel : simd_kernel)(*plan_, picture, slot(frame));
+  return *plan_;
+}
+
+Region ClipWriter::needed(const PictureFormat& format, Orientation orientation) {
+  const KernelPlan& plan = plan_for(format, orientation);
+  const PlaneFilter& luma = plan.luma;
+  const PlaneFilter& chroma = plan.chroma;
+  const auto [down, across] = std::pair(format.chroma_shift_y, format.chroma_shift_x);
+  return {std::min(luma.vertical.begin, chroma.vertical.begin << down),
+          std::min(luma.horizontal.begin, chroma.horizontal.begin << across),
+          std::clamp(chroma.vertical.end << down, luma.vertical.end, format.size.height),
+          std::clamp(chroma.horizontal.end << across, luma.horizontal.end, format.size.width)};
+}
+
+void ClipWriter::write(std::int64_t frame, const Picture& picture, Orientation orientation) {
+  const KernelPlan& plan = plan_for(picture.format, orientation);
+  (needs_floats(plan) ? float_kernel : simd_kernel)(plan, picture, slot(frame));
 }
 
 void ClipWriter::write_zeros(std::int64_t frame) {

@@ -18,23 +18,25 @@ KernelPlan plan_kernel(const PictureFormat& format, Orientation orientation, con
 
 class ClipWriter {
  public:
-  /// `memory` has the shape that clip_shape() gives. It and `geometry` must outlive the writer.
-  ClipWriter(Orientation orientation, const Geometry& geometry, const OutputFormat& output,
-             std::int64_t frames, std::byte* memory);
+  /// `memory` has the shape that clip_shape() gives, and must outlive the writer.
+  ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory);
 
-  void write(std::int64_t frame, const Picture& picture);
+  /// The part of such a picture that write() takes its pixels from.
+  Region needed(const PictureFormat& format, Orientation orientation);
+  void write(std::int64_t frame, const Picture& picture, Orientation orientation);
   void write_zeros(std::int64_t frame);
 
  private:
+  const KernelPlan& plan_for(const PictureFormat& format, Orientation orientation);
   FrameSlot slot(std::int64_t frame) const;
 
-  Orientation orientation_;
-  const Geometry& geometry_;
+  Geometry geometry_;
   OutputFormat output_;
   std::int64_t frames_;
   std::int64_t pixels_;
   std::byte* memory_;
   std::optional<KernelPlan> plan_;
+  Orientation planned_orientation_;
 };
 
 }  // namespace stoker

@@ -12,12 +12,12 @@ namespace stoker {
 namespace {
 
 // Python's round(), which torchvision uses: halves go to the even side.
-int rounded(double value) { return static_cast<int>(std::lrint(std::min(value, 1e9))); }
+int rounded(double value) { return static_cast<int>(std::lrint(std::clamp(value, -1e9, 1e9))); }
 
 class OpApplier {
  public:
-  OpApplier(Geometry& geometry, Key key, const std::string& name)
-      : geometry_(geometry), input_(geometry.size()), random_(key), name_(name) {}
+  OpApplier(Geometry& geometry, Key key, const std::string& name, int crop)
+      : geometry_(geometry), input_(geometry.size()), random_(key), name_(name), crop_(crop) {}
 
   void operator()(const Resize& op) {
     const auto [height, width] = resized(op);
@@ -37,9 +37,39 @@ class OpApplier {
                                   op.size.height, op.size.width, input_.height, input_.width));
     }
     if (op.at == Position::kRandom) return crop_anywhere(op.size);
-    geometry_.crop(rounded((input_.height - op.size.height) / 2.0),
-                   rounded((input_.width - op.size.width) / 2.0), op.size);
+    const int down = input_.height - op.size.height;
+    const int across = input_.width - op.size.width;
+    int top = rounded(down / 2.0);
+    int left = rounded(across / 2.0);
+    if (op.at == Position::kThree && crop_ != 1) {
+      if (down > across) top = crop_ / 2 * down;
+      if (down <= across) left = crop_ / 2 * across;
+    }
+    if (op.at == Position::kTen) {  // The corners and the centre, and then those of the mirror image.
+      if (crop_ >= 5) geometry_.flip();
+      if (const int corner = crop_ % 5; corner < 4) {
+        top = corner / 2 * down;
+        left = corner % 2 * across;
+      }
+    }
+    geometry_.crop(top, left, op.size);
   }
+
+  void operator()(const Box& op) {
+    const int top = rounded(op.top);
+    const int left = rounded(op.left);
+    const int bottom = std::max(rounded(op.top + op.height), top + 1);
+    const int right = std::max(rounded(op.left + op.width), left + 1);
+    if (top < 0 || left < 0 || bottom > input_.height || right > input_.width) {
+      throw DataError(name_, fmt::format("the Box (top {}, left {}, height {}, width {}) does not lie within "
+                                         "its {}x{} picture",
+                                         op.top, op.left, op.height, op.width, input_.height, input_.width));
+    }
+    geometry_.crop(top, left, {bottom - top, right - left});
+  }
+
+  void operator()(const ColorJitter&) {}
+  void operator()(const Map&) {}
 
   void operator()(const RandomResizedCrop& op) {
     crop_random_shape(op);
@@ -92,6 +122,7 @@ class OpApplier {
   const Size input_;
   Random random_;
   const std::string& name_;
+  const int crop_;
 };
 
 }  // namespace
@@ -107,8 +138,8 @@ void Geometry::crop(int top, int left, Size size) {
   const int source_left = flipped_ ? size_.width - size.width - left : left;
   box_ = {box_.top + top * row_height, box_.left + source_left * column_width, size.height * row_height,
           size.width * column_width};
-  row_steps_.push_back({Step::kCrop, size.height, top});
-  column_steps_.push_back({Step::kCrop, size.width, left});
+  row_steps_.push_back({Step::kCrop, size.height, static_cast<double>(top)});
+  column_steps_.push_back({Step::kCrop, size.width, static_cast<double>(left)});
   size_ = size;
 }
 
@@ -123,6 +154,32 @@ void Geometry::flip() {
   flipped_ = !flipped_;
 }
 
+Geometry Geometry::moved_to(Size source, Size size, Resampling resampling) const {
+  const double down = static_cast<double>(source.height) / source_.height;
+  const double across = static_cast<double>(source.width) / source_.width;
+  Geometry moved(source);
+  moved.box_ = {box_.top * down, box_.left * across, box_.height * down, box_.width * across};
+  moved.size_ = size;
+  moved.row_steps_ = {{Step::kResizePart, size.height, moved.box_.top, resampling, moved.box_.height}};
+  moved.column_steps_ = {{Step::kResizePart, size.width, moved.box_.left, resampling, moved.box_.width}};
+  if (flipped_) moved.flip();
+  return moved;
+}
+
+Geometry Geometry::since(const Geometry& earlier) const {
+  Geometry rest(earlier.size_);
+  rest.size_ = size_;
+  rest.row_steps_.assign(row_steps_.begin() + std::ssize(earlier.row_steps_), row_steps_.end());
+  rest.column_steps_.assign(column_steps_.begin() + std::ssize(earlier.column_steps_), column_steps_.end());
+  return rest;
+}
+
+Resampling Geometry::resampling() const {
+  const auto last = std::find_if(row_steps_.rbegin(), row_steps_.rend(),
+                                 [](const Step& step) { return step.kind != Step::kCrop; });
+  return last == row_steps_.rend() ? Resampling{} : last->resampling;
+}
+
 Taps Geometry::row_taps() const { return taps_of(source_.height, row_steps_); }
 Taps Geometry::column_taps() const { return taps_of(source_.width, column_steps_); }
 
@@ -130,17 +187,31 @@ Taps Geometry::taps_of(int source_size, const std::vector<Step>& steps) {
   Taps taps = crop_taps(source_size, 0, source_size);
   for (const Step& step : steps) {
     const int size = taps.output_size();
-    taps = compose(taps, step.kind == Step::kCrop     ? crop_taps(size, step.offset, step.size)
-                         : step.kind == Step::kResize ? resize_taps(size, step.size, step.resampling)
-                                                      : reverse_taps(size));
+    switch (step.kind) {
+      case Step::kCrop:
+        taps = compose(taps, crop_taps(size, static_cast<int>(step.offset), step.size));
+        break;
+      case Step::kResize:
+        taps = compose(taps, resize_taps(size, step.size, step.resampling));
+        break;
+      case Step::kResizePart:
+        taps = compose(taps, resize_part_taps(size, step.offset, step.length, step.size, step.resampling));
+        break;
+      case Step::kReverse:
+        taps = compose(taps, reverse_taps(size));
+    }
   }
   return taps;
 }
 
-Geometry draw_geometry(Size source, std::span<const Op> ops, Key key, const std::string& name) {
-  Geometry geometry(source);
-  for (std::size_t i = 0; i < ops.size(); ++i) std::visit(OpApplier(geometry, key.with(i), name), ops[i]);
-  return geometry;
+int crop_count(const Op& op) {
+  const auto* crop = std::get_if<Crop>(&op);
+  if (crop == nullptr) return 1;
+  return crop->at == Position::kThree ? 3 : crop->at == Position::kTen ? 10 : 1;
+}
+
+void apply_op(Geometry& geometry, const Op& op, Key key, const std::string& name, int crop) {
+  std::visit(OpApplier(geometry, key, name, crop), op);
 }
 
 }  // namespace stoker

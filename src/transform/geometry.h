@@ -1,7 +1,7 @@
 // Ops with their random choices made.
 #pragma once
 
-#include <span>
+#include <string>
 #include <vector>
 
 #include "base/random.h"
@@ -11,7 +11,7 @@
 namespace stoker {
 
 /// A part of the upright source, in pixels.
-struct Box {
+struct Rect {
   double top = 0;
   double left = 0;
   double height = 0;
@@ -28,9 +28,18 @@ class Geometry {
   void resize(Size size, Resampling resampling);
   void flip();
 
+  /// Shows the same share of another source, flipped alike, at `size`.
+  Geometry moved_to(Size source, Size size, Resampling resampling) const;
+  /// The steps that were added since it was `earlier`.
+  Geometry since(const Geometry& earlier) const;
+
+  bool has_steps() const { return !column_steps_.empty(); }
+  /// That of the last resize.
+  Resampling resampling() const;
+  Size source() const { return source_; }
   Size size() const { return size_; }
   /// What the result shows of the source.
-  const Box& box() const { return box_; }
+  const Rect& box() const { return box_; }
   bool flipped() const { return flipped_; }
 
   Taps row_taps() const;
@@ -38,23 +47,27 @@ class Geometry {
 
  private:
   struct Step {
-    enum { kCrop, kResize, kReverse } kind;
+    enum { kCrop, kResize, kResizePart, kReverse } kind;
     int size = 0;
-    int offset = 0;
+    double offset = 0;
     Resampling resampling;
+    double length = 0;
   };
   static Taps taps_of(int source_size, const std::vector<Step>& steps);
 
   Size source_;
   Size size_;
-  Box box_;
+  Rect box_;
   bool flipped_ = false;
   std::vector<Step> row_steps_;
   std::vector<Step> column_steps_;
 };
 
-/// Makes the choices of `ops`, each from a stream of its own. `name` is the file's, for the DataError that
-/// a picture too small for a crop gives.
-Geometry draw_geometry(Size source, std::span<const Op> ops, Key key, const std::string& name);
+/// The views that an op makes of one.
+int crop_count(const Op& op);
+
+/// Makes the choices of a crop, resize or flip, for the `crop`-th of its views; other ops add nothing. `name`
+/// is the file's, for the DataError that a picture too small for a crop gives.
+void apply_op(Geometry& geometry, const Op& op, Key key, const std::string& name, int crop = 0);
 
 }  // namespace stoker

@@ -74,13 +74,13 @@ double filter_weight(Resampling resampling, double distance) {
   return x < 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : (((x - 5) * x + 8) * x - 4) * a;
 }
 
-// `scale` is inputs per output.
-Taps filter_taps(int input_size, int output_size, double scale, Resampling resampling) {
+// `scale` is inputs per output, and the first output begins at `origin`.
+Taps filter_taps(int input_size, int output_size, double origin, double scale, Resampling resampling) {
   TapsBuilder builder(input_size);
   const double stretch = resampling.antialias ? std::max(scale, 1.0) : 1.0;
   const double reach = radius_of(resampling.filter) * stretch;
   for (int i = 0; i < output_size; ++i) {
-    const double centre = (i + 0.5) * scale - 0.5;
+    const double centre = origin + (i + 0.5) * scale - 0.5;
     int low = static_cast<int>(std::ceil(centre - reach));
     int high = static_cast<int>(std::floor(centre + reach));
     if (resampling.antialias) {  // The filter is cut off at the edge; otherwise the edge is repeated.
@@ -93,11 +93,11 @@ Taps filter_taps(int input_size, int output_size, double scale, Resampling resam
   return builder.finish();
 }
 
-Taps area_taps(int input_size, int output_size, double scale) {
+Taps area_taps(int input_size, int output_size, double origin, double scale) {
   TapsBuilder builder(input_size);
   for (int i = 0; i < output_size; ++i) {
-    const double from = i * scale;
-    const double to = (i + 1) * scale;
+    const double from = origin + i * scale;
+    const double to = origin + (i + 1) * scale;
     builder.begin(static_cast<int>(from), static_cast<int>(to));
     for (int j = static_cast<int>(from); j < to; ++j) {
       builder.add(j, std::min<double>(j + 1, to) - std::max<double>(j, from));
@@ -129,14 +129,23 @@ Taps resize_taps(int input_size, int output_size, Resampling resampling) {
       return static_cast<int>((2 * i + 1) * input_size / (2 * output_size));
     });
   }
-  const double scale = static_cast<double>(input_size) / output_size;
-  if (resampling.filter == Filter::kArea) return area_taps(input_size, output_size, scale);
-  return filter_taps(input_size, output_size, scale, resampling);
+  return resize_part_taps(input_size, 0, input_size, output_size, resampling);
+}
+
+Taps resize_part_taps(int input_size, double from, double length, int output_size, Resampling resampling) {
+  const double scale = length / output_size;
+  if (resampling.filter == Filter::kNearest) {
+    return picking_taps(input_size, output_size, [=](int i) {
+      return std::clamp(static_cast<int>(from + (i + 0.5) * scale), 0, input_size - 1);
+    });
+  }
+  if (resampling.filter == Filter::kArea) return area_taps(input_size, output_size, from, scale);
+  return filter_taps(input_size, output_size, from, scale, resampling);
 }
 
 Taps chroma_taps(int full_size, int shift) {
   const int step = 1 << shift;
-  return filter_taps((full_size + step - 1) / step, full_size, 1.0 / step, {Filter::kBilinear, false});
+  return filter_taps((full_size + step - 1) / step, full_size, 0, 1.0 / step, {Filter::kBilinear, false});
 }
 
 Taps compose(const Taps& before, const Taps& after) {

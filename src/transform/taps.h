@@ -23,6 +23,8 @@ Taps crop_taps(int input_size, int offset, int size);
 Taps reverse_taps(int size);
 /// Samples stand at pixel centres, as in torchvision and Pillow.
 Taps resize_taps(int input_size, int output_size, Resampling resampling);
+/// The same for the inputs from `from` to `from + length`, which need not be whole.
+Taps resize_part_taps(int input_size, double from, double length, int output_size, Resampling resampling);
 /// Interpolates a plane that has one sample for every 2^shift up to `full_size`.
 Taps chroma_taps(int full_size, int shift);
 

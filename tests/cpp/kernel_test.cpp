@@ -33,7 +33,8 @@ struct Case {
     const Size size{pick({16, 17, 33, 64}), pick({15, 16, 31, 32, 33, 64, 100})};
     if (pick({true, true, false}))
       ops.emplace_back(RandomResizedCrop{.size = size, .resampling = resampling});
-    const Geometry geometry = draw_geometry(orientation.upright(format.size), ops, Key(seed), "");
+    Geometry geometry(orientation.upright(format.size));
+    for (std::size_t i = 0; i < ops.size(); ++i) apply_op(geometry, ops[i], Key(seed).with(i), "");
     OutputFormat output{.dtype = pick({DType::kUint8, DType::kFloat32, DType::kFloat16, DType::kBFloat16})};
     if (!extreme) output.dtype = DType::kUint8;
     if (output.dtype != DType::kUint8) output = {{}, output.dtype, {0.4, 0.5, 0.6}, {0.2, 0.3, 0.25}};

@@ -101,11 +101,12 @@ TEST(KnownAnswers, FramesCropAndFlip) {
                 {{"video", Video{"path", Clip{4, 3}, {RandomResizedCrop{{8, 8}}, Flip{}}}}},
                 {.batch_size = 3, .order = Shuffle{.epoch_size = 3}, .seed = 7});
   loader.set_epoch(3);
-  const ClipInfo clips = loader.next().value()["video"].clips.value();  // NOLINT(*-optional-access)
-  EXPECT_THAT(to_vector<std::int64_t>(clips.frames),
+  const auto info = loader.next().value()["video"].info;  // NOLINT(*-optional-access)
+  EXPECT_THAT(to_vector<std::int64_t>(std::get<Array>(info.at("frames"))),
               ElementsAre(8, 11, 14, 17, 7, 10, 13, 16, 12, 15, 18, 21));
-  EXPECT_THAT(to_vector<double>(clips.box), ElementsAre(13, 21, 35, 32, 8, 23, 19, 18, 0, 4, 48, 58));
-  EXPECT_THAT(to_vector<bool>(clips.flipped), ElementsAre(false, true, true));
+  EXPECT_THAT(to_vector<double>(std::get<Array>(info.at("box"))),
+              ElementsAre(13, 21, 35, 32, 8, 23, 19, 18, 0, 4, 48, 58));
+  EXPECT_THAT(to_vector<bool>(std::get<Array>(info.at("flipped"))), ElementsAre(false, true, true));
 }
 
 }  // namespace

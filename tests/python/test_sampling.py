@@ -112,7 +112,7 @@ def test_numbers_can_come_from_the_row(numbered):
         (lambda: sk.Clip(8, fps=float("nan")), ValueError, "fps must be above 0"),
         (lambda: sk.Clip(8, at="centre"), ValueError, "'center'"),
         (lambda: sk.Clip(8, pad="edge"), ValueError, "'repeat_last'"),
-        (lambda: sk.Segments(8, at="start"), ValueError, "'random' or 'center'"),
+        (lambda: sk.Segments(8, at="start"), ValueError, "one of 'random', 'center'"),
         (lambda: sk.Uniform(), ValueError, "either n or fps"),
         (lambda: sk.Uniform(8, max=4), ValueError, "go with fps"),
         (lambda: sk.Uniform(fps=2, min=5, max=7, multiple=4), ValueError, "no multiple of 4"),

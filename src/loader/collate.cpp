@@ -1,0 +1,121 @@
+#include "loader/collate.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <stdexcept>
+#include <utility>
+
+namespace stoker {
+namespace {
+
+using Extents = std::span<const std::int64_t>;
+
+void fill(const Array& array, double value) {
+  const auto fill_with = [&](auto typed) { std::ranges::fill(array.values<decltype(typed)>(), typed); };
+  if (value == 0) return fill_with(std::byte{0});
+  if (array.dtype == DType::kFloat64) fill_with(value);
+  if (array.dtype == DType::kInt64) fill_with(static_cast<std::int64_t>(value));
+  if (array.dtype == DType::kBool) fill_with(true);
+}
+
+// Copies a block into the first corner of a larger one. The sizes are the whole blocks', in bytes.
+void copy_into(std::byte* to, Extents room, std::size_t room_bytes, const std::byte* from, Extents block,
+               std::size_t block_bytes) {
+  if (block_bytes == 0) return;
+  if (block.empty() || room_bytes / room[0] == block_bytes / block[0]) {
+    std::memcpy(to, from, block_bytes);
+    return;
+  }
+  const std::size_t room_step = room_bytes / room[0];
+  const std::size_t block_step = block_bytes / block[0];
+  for (std::int64_t i = 0; i < block[0]; ++i) {
+    copy_into(to + i * room_step, room.subspan(1), room_step, from + i * block_step, block.subspan(1),
+              block_step);
+  }
+}
+
+// The type and the shape that hold any of the arrays.
+Array room_for(const Cells& cells, Collate how, const std::string& field, const Origin& origin) {
+  const Array* first = nullptr;
+  std::pair<std::size_t, std::size_t> first_place;
+  Array room{cells.blank.dtype, cells.blank.shape};
+  for (std::size_t sample = 0; sample < cells.arrays.size(); ++sample) {
+    for (std::size_t item = 0; item < cells.arrays[sample].size(); ++item) {
+      const Array& array = cells.arrays[sample][item];
+      if (first == nullptr) {
+        first = &array;
+        first_place = {sample, item};
+        room = {array.dtype, array.shape};
+      }
+      const bool paddable = array.dtype == room.dtype && array.shape.size() == room.shape.size();
+      if (!paddable || (how == Collate::kStack && array.shape != room.shape)) {
+        throw std::invalid_argument(fmt::format(
+            "field '{}' has different {} in one batch: ({}) from {} and ({}) from {}; {}", field,
+            array.dtype == room.dtype ? "shapes" : "dtypes", fmt::join(first->shape, ", "),
+            origin(first_place.first, first_place.second), fmt::join(array.shape, ", "), origin(sample, item),
+            paddable
+                ? "give them one size (with Resize, Crop or duration), batch alike ones with Buckets, or "
+                  "pass collate='pad' or 'list'"
+                : "batch alike ones with Buckets, or pass collate='list'"));
+      }
+      for (std::size_t axis = 0; axis < room.shape.size(); ++axis) {
+        room.shape[axis] = std::max(room.shape[axis], array.shape[axis]);
+      }
+    }
+  }
+  return room;
+}
+
+std::size_t longest_list(const Cells& cells, Collate how, const std::string& field, const Origin& origin) {
+  std::size_t longest = 0;
+  for (std::size_t sample = 0; sample < cells.arrays.size(); ++sample) {
+    const std::size_t length = cells.arrays[sample].size();
+    if (how == Collate::kStack && length != cells.arrays[0].size()) {
+      throw std::invalid_argument(fmt::format(
+          "field '{}' has lists of different lengths in one batch: {} from {} and {} from {}; pass "
+          "collate='pad' or 'list'",
+          field, cells.arrays[0].size(), origin(0, 0), length, origin(sample, 0)));
+    }
+    longest = std::max(longest, length);
+  }
+  return longest;
+}
+
+}  // namespace
+
+Values collate(Cells cells, Collate how, const std::string& field, const Origin& origin) {
+  if (how == Collate::kList && cells.are_lists) return std::move(cells.arrays);
+  if (how == Collate::kList) {
+    std::vector<Array> list;
+    for (std::vector<Array>& cell : cells.arrays) list.push_back(std::move(cell[0]));
+    return list;
+  }
+  const std::size_t length = cells.are_lists ? longest_list(cells, how, field, origin) : 1;
+  const Array room = room_for(cells, how, field, origin);
+  Shape shape{std::ssize(cells.arrays)};
+  if (cells.are_lists) shape.push_back(static_cast<std::int64_t>(length));
+  shape.insert(shape.end(), room.shape.begin(), room.shape.end());
+  Array joined = Array::allocate(room.dtype, std::move(shape));
+
+  const std::size_t room_bytes = room.size_bytes();
+  for (std::size_t place = 0; place < cells.arrays.size() * length; ++place) {
+    const std::vector<Array>& cell = cells.arrays[place / length];
+    const Array* array = place % length < cell.size() ? &cell[place % length] : nullptr;
+    std::byte* to = joined.data.get() + place * room_bytes;
+    if (array == nullptr || array->shape != room.shape)
+      fill({room.dtype, room.shape, {joined.data, to}}, cells.fill);
+    if (array != nullptr)
+      copy_into(to, room.shape, room_bytes, array->data.get(), array->shape, array->size_bytes());
+  }
+  return joined;
+}
+
+bool is_stack_of(const Array& stack, const Array& one) {
+  return stack.data && stack.dtype == one.dtype &&
+         std::equal(stack.shape.begin() + 1, stack.shape.end(), one.shape.begin(), one.shape.end());
+}
+
+}  // namespace stoker

@@ -1,0 +1,65 @@
+// The clips of one file for one field. They are planned from the index alone.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "sample/frame_choice.h"
+#include "sample/treatment.h"
+
+namespace stoker {
+
+struct ClipPlan {
+  /// It must outlive the plan.
+  const Video* video = nullptr;
+  std::shared_ptr<const Footage> footage;
+  Variables variables;
+  /// Where the clips' spans count from.
+  double origin = 0;
+  std::vector<ChosenClip> clips;
+  /// Drawn as far as the first Map.
+  std::vector<Treatment> views;
+  /// Of each view, once a plan with a Map has been carried out.
+  std::vector<Geometry> mapped_geometries;
+  int views_per_clip = 1;
+  bool view_axis = false;
+  bool time_axis = true;
+
+  std::int64_t view_count() const { return std::ssize(clips) * views_per_clip; }
+  std::int64_t frame_count() const { return std::ssize(clips[0].frames); }
+  /// Of all the views, if they have this size.
+  Shape shape(Size size) const;
+  /// Ascending, without repeats or padding zeros.
+  std::vector<std::int64_t> distinct_frames() const;
+  /// Tells hooks which view they are called for.
+  void show(const Treatment& view);
+  /// Throws std::invalid_argument unless the views can form one array.
+  void check_same_size(Size one, Size other) const;
+};
+
+/// What a field takes from the one that it is `like`.
+struct Lead {
+  double origin = 0;
+  /// One for each clip.
+  std::vector<Span> spans;
+  int views_per_clip = 1;
+  bool view_axis = false;
+  /// Null for audio.
+  const ClipPlan* pictures = nullptr;
+
+  /// A still image has no seconds to share.
+  bool has_seconds() const { return pictures == nullptr || !pictures->footage->is_still(); }
+};
+
+Lead lead_of(const ClipPlan& plan);
+
+/// Every choice is a function of `key`, the footage's index, the variables and the lead.
+ClipPlan plan_clips(const Video& video, bool time_axis, std::shared_ptr<const Footage> footage,
+                    Variables variables, Key key, const Lead* lead);
+
+/// The same for frames that are already chosen. `key` is that of the ops.
+ClipPlan plan_frames(const Video& video, std::shared_ptr<const Footage> footage, Variables variables,
+                     std::vector<ChosenFrame> frames, Key key);
+
+}  // namespace stoker

@@ -1,0 +1,177 @@
+#include "sample/footage.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cmath>
+#include <utility>
+
+#include "media/frame_reader.h"
+#include "media/index_cache.h"
+#include "media/video_info.h"
+#include "stoker/errors.h"
+#include "stoker/interrupt.h"
+
+namespace stoker {
+namespace {
+
+constexpr double kCostPerImagePixel = 0.005;
+
+// Folders of frames also hold captions, lists and what file managers leave behind.
+bool is_frame_file(const Storage::Entry& entry) {
+  static constexpr std::array kSuffixes = {".jpg",  ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif",
+                                           ".tiff", ".ppm",  ".pgm",  ".gif", ".jp2",  ".avif"};
+  std::string name = entry.name;
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return !entry.is_folder && !name.starts_with('.') &&
+         std::any_of(kSuffixes.begin(), kSuffixes.end(),
+                     [&](const char* suffix) { return name.ends_with(suffix); });
+}
+
+// Names sort as these do: each number follows its count of digits, so that 2 comes before 10. Digits after a
+// decimal point stay as they are, for frames that are named by their time.
+std::string numeric_order_key(std::string_view name) {
+  const auto is_digit = [&](std::size_t at) {
+    return at < name.size() && name[at] >= '0' && name[at] <= '9';
+  };
+  std::string key;
+  for (std::size_t at = 0; at < name.size();) {
+    const std::size_t begin = at;
+    while (is_digit(at)) ++at;
+    if (at == begin) {
+      key += name[at++];
+      continue;
+    }
+    std::string_view digits = name.substr(begin, at - begin);
+    if (begin < 2 || name[begin - 1] != '.' || !is_digit(begin - 2)) {
+      digits.remove_prefix(std::min(digits.find_first_not_of('0'), digits.size()));
+      key += {'0', static_cast<char>(digits.size())};
+    }
+    key += digits;
+  }
+  return key;
+}
+
+std::vector<std::string> frames_among(const std::vector<Storage::Entry>& entries, const std::string& folder) {
+  std::vector<std::pair<std::string, std::string>> keyed;
+  for (const Storage::Entry& entry : entries) {
+    if (is_frame_file(entry)) keyed.emplace_back(numeric_order_key(entry.name), entry.name);
+  }
+  if (keyed.empty()) throw DataError(folder, "is a folder, and has no images in it to take as frames");
+  std::sort(keyed.begin(), keyed.end());
+  std::vector<std::string> files;
+  files.reserve(keyed.size());
+  const std::string prefix = folder.ends_with('/') ? folder : folder + '/';
+  for (const auto& [key, name] : keyed) files.push_back(prefix + name);
+  return files;
+}
+
+ImageHeader header_of_frame(const std::shared_ptr<ByteSource>& source) {
+  std::optional<ImageHeader> header = probe_image(source);
+  if (!header) throw DataError(source->name(), "lies in a folder of frames, but is not a still image");
+  return std::move(*header);
+}
+
+void read_image(const std::shared_ptr<ByteSource>& source, Orientation orientation, std::int64_t frame,
+                PictureSink& sink) {
+  decode_image(
+      source, [&](const PictureFormat& format) { return sink.needed(frame, format, orientation); },
+      [&](const Picture& picture) { sink.take(frame, picture, orientation); });
+}
+
+}  // namespace
+
+std::shared_ptr<ByteSource> KnownFile::reopen(const Storage& storage) const {
+  std::shared_ptr<ByteSource> source = media.open(storage);
+  if (source->identity().version != identity.version) {
+    throw DataError(source->name(), "changed while it was being read");
+  }
+  return source;
+}
+
+std::shared_ptr<const Footage> Footage::open(const Media& media, const Storage& storage, double folder_fps,
+                                             const Report& report) {
+  report(media.location, "opening");
+  std::shared_ptr<ByteSource> source;
+  try {
+    source = media.open(storage);
+  } catch (const DataError&) {
+    const auto entries = media.opener || media.location.empty() ? std::nullopt : storage.list(media.location);
+    if (!entries) throw;
+    std::vector<std::string> files = frames_among(*entries, media.location);
+    const ImageHeader first = header_of_frame(storage.open(files[0]));
+    return std::make_shared<Footage>(Footage({media}, first, std::move(files), folder_fps));
+  }
+  report(media.location, "indexing");
+  KnownFile file{media, source->identity()};
+  if (const std::optional<ImageHeader> header = probe_image(source)) {
+    return std::make_shared<Footage>(Footage(std::move(file), *header, {}, folder_fps));
+  }
+  return std::make_shared<Footage>(std::move(file), index_of(source));
+}
+
+Footage::Footage(KnownFile file, std::shared_ptr<const VideoIndex> index)
+    : file_(std::move(file)), info_(describe(*index)), index_(std::move(index)) {}
+
+Footage::Footage(KnownFile file, const ImageHeader& first, std::vector<std::string> frame_files, double fps)
+    : file_(std::move(file)), still_orientation_(first.orientation), frame_files_(std::move(frame_files)) {
+  const std::int64_t frames = std::max<std::int64_t>(std::ssize(frame_files_), 1);
+  info_ = {.frames = frames,
+           .duration = static_cast<double>(frames) / fps,
+           .fps = fps,
+           .size = first.orientation.upright(first.stored_size),
+           .codec = first.codec,
+           .pixel_format = first.pixel_format,
+           .bit_depth = first.bit_depth,
+           .rotation = first.orientation.rotation(),
+           .mirrored = first.orientation.mirrored()};
+}
+
+double Footage::time_of(std::int64_t frame) const {
+  return index_ ? index_->time_of(frame) : static_cast<double>(frame) / info_.fps;
+}
+
+std::int64_t Footage::frames_before(double time) const {
+  std::int64_t low = 0;
+  for (std::int64_t high = info_.frames; low < high;) {
+    const std::int64_t middle = low + (high - low) / 2;
+    if (time_of(middle) < time) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+std::int64_t Footage::frame_at(double time) const {
+  return std::max<std::int64_t>(frames_before(std::nextafter(time + kTimeTolerance, INFINITY)) - 1, 0);
+}
+
+double Footage::cost(std::span<const std::int64_t> frames) const {
+  if (index_) return decode_cost(*index_, frames);
+  return kCostPerImagePixel * info_.size.height * info_.size.width * static_cast<double>(frames.size());
+}
+
+void Footage::read(const Storage& storage, std::span<const std::int64_t> frames, PictureSink& sink,
+                   const Report& report) const {
+  if (frames.empty()) return;
+  if (!frame_files_.empty()) {
+    for (const std::int64_t frame : frames) {
+      poll_interrupt();
+      report(frame_files_[frame], "decoding");
+      const std::shared_ptr<ByteSource> source = storage.open(frame_files_[frame]);
+      read_image(source, header_of_frame(source).orientation, frame, sink);
+    }
+    return;
+  }
+  report(name(), "opening");
+  const std::shared_ptr<ByteSource> source = file_.reopen(storage);
+  report(name(), "decoding");
+  if (!index_) return read_image(source, still_orientation_, 0, sink);
+  FrameReader::create(source, index_)->read(frames, [&](std::int64_t frame, const Picture& picture) {
+    sink.take(frame, picture, index_->orientation);
+  });
+}
+
+}  // namespace stoker

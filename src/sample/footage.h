@@ -1,0 +1,73 @@
+// Whatever a clip can be cut from: a video, a still image, or a folder of frames.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "media/image.h"
+#include "media/video_index.h"
+#include "stoker/video_reader.h"
+
+namespace stoker {
+
+/// Says which file is being worked on, and how, in case that takes for ever.
+using Report = std::function<void(const std::string& location, const char* stage)>;
+
+/// A file that was looked at for a plan. It does not stay open, since thousands may be planned at once.
+struct KnownFile {
+  Media media;
+  ByteSource::Identity identity;
+
+  /// Throws DataError if it is no longer the file that was planned with.
+  std::shared_ptr<ByteSource> reopen(const Storage& storage) const;
+};
+
+/// Takes the pictures of some footage.
+class PictureSink {
+ public:
+  virtual ~PictureSink() = default;
+
+  virtual Region needed(std::int64_t frame, const PictureFormat& format, Orientation orientation) = 0;
+  virtual void take(std::int64_t frame, const Picture& picture, Orientation orientation) = 0;
+};
+
+class Footage {
+ public:
+  /// Stills and the frames of a folder last 1 / `folder_fps` seconds each.
+  static std::shared_ptr<const Footage> open(const Media& media, const Storage& storage, double folder_fps,
+                                             const Report& report);
+  Footage(KnownFile file, std::shared_ptr<const VideoIndex> index);
+
+  const KnownFile& file() const { return file_; }
+  const std::string& name() const { return file_.media.location; }
+  /// Null unless it is a video.
+  const std::shared_ptr<const VideoIndex>& index() const { return index_; }
+  bool is_still() const { return !index_ && frame_files_.empty(); }
+  const VideoInfo& info() const { return info_; }
+
+  double time_of(std::int64_t frame) const;
+  /// How many frames begin before `time`.
+  std::int64_t frames_before(double time) const;
+  /// The frame shown at `time`; the first or last outside the video.
+  std::int64_t frame_at(double time) const;
+
+  /// `frames` ascend without repeats, here and below. Roughly, microseconds of one core.
+  double cost(std::span<const std::int64_t> frames) const;
+  void read(const Storage& storage, std::span<const std::int64_t> frames, PictureSink& sink,
+            const Report& report) const;
+
+ private:
+  Footage(KnownFile file, const ImageHeader& first, std::vector<std::string> frame_files, double fps);
+
+  KnownFile file_;
+  VideoInfo info_;
+  std::shared_ptr<const VideoIndex> index_;
+  Orientation still_orientation_;
+  std::vector<std::string> frame_files_;
+};
+
+}  // namespace stoker

@@ -1,0 +1,188 @@
+#include "sample/part.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "media/frame_reader.h"
+#include "sample/clip_maker.h"
+
+namespace stoker {
+namespace {
+
+constexpr double kCostPerOutputByte = 0.0002;
+
+Video as_video(const Image& image) {
+  return {.column = image.column,
+          .frames = At{{0}},
+          .ops = image.ops,
+          .output = image.output,
+          .variables = image.variables,
+          .copies = image.copies,
+          .like = image.like};
+}
+
+Part part_of(ClipPlan plan) {
+  const std::vector<std::int64_t> frames = plan.distinct_frames();
+  Part part{.values = {plan.video->output.dtype, plan.shape(plan.views[0].geometry.size())},
+            .shape_is_known = !has_map(plan.video->ops),
+            .cost = plan.footage->cost(frames)};
+  if (const auto& index = plan.footage->index(); index && !frames.empty()) {
+    const std::vector<Run> runs = plan_runs(*index, frames);
+    part.first_packet = runs.front().first_packet;
+    part.last_packet = runs.back().last_packet;
+  }
+  part.plan = std::move(plan);
+  return part;
+}
+
+Part part_of(SoundPlan plan) {
+  Part part{.values = {DType::kFloat32, plan.shape()}, .cost = plan.cost()};
+  part.plan = std::move(plan);
+  return part;
+}
+
+Part tensor_part(const Tensor& tensor, const Media& media, const Storage& storage, const Report& report) {
+  report(media.location, "opening");
+  const std::shared_ptr<ByteSource> source = media.open(storage);
+  const StoredTensor stored = find_tensor(*source, tensor.key);
+  return {TensorPlan{{media, source->identity()}, stored}, {stored.dtype, stored.shape}};
+}
+
+bool are_one_file(const Footage& a, const Footage& b) {
+  return &a == &b || (a.index() && a.index() == b.index());
+}
+
+// Takes out of `parts` those that read the same footage.
+void make_clips(const Footage& footage, std::vector<Part*>& parts, const Storage& storage,
+                const Report& report) {
+  std::vector<ClipTarget> targets;
+  std::erase_if(parts, [&](Part* part) {
+    auto* plan = std::get_if<ClipPlan>(&part->plan);
+    const bool joins = plan != nullptr && are_one_file(*plan->footage, footage);
+    if (joins) targets.push_back({plan, &part->values});
+    return joins;
+  });
+  ClipMaker maker(targets);
+  footage.read(storage, maker.frames(), maker, report);
+  maker.finish(report);
+}
+
+}  // namespace
+
+MediaField::MediaField(const Field& field) : is_image(std::holds_alternative<Image>(field)) {
+  if (const auto* tensor = std::get_if<Tensor>(&field)) {
+    spec = *tensor;
+  } else if (const auto* audio = std::get_if<Audio>(&field)) {
+    validate(*audio);
+    check_variables(*audio);
+    spec = *audio;
+  } else {
+    Video video = is_image ? as_video(std::get<Image>(field)) : std::get<Video>(field);
+    validate(video);
+    check_variables(video);
+    spec = std::move(video);
+  }
+}
+
+const std::string& MediaField::column() const {
+  return std::visit([](const auto& field) -> const std::string& { return field.column; }, spec);
+}
+
+std::optional<std::string> MediaField::like() const {
+  if (const auto* video = std::get_if<Video>(&spec)) return video->like;
+  if (const auto* audio = std::get_if<Audio>(&spec)) return audio->like;
+  return std::nullopt;
+}
+
+std::span<const Variable> MediaField::variables() const {
+  if (const auto* video = std::get_if<Video>(&spec)) return video->variables;
+  if (const auto* audio = std::get_if<Audio>(&spec)) return audio->variables;
+  return {};
+}
+
+void MediaField::check_leader(const MediaField& leader) const {
+  const auto require = [](bool holds, const char* reason) {
+    if (!holds) throw std::invalid_argument(reason);
+  };
+  require(!std::holds_alternative<Tensor>(leader.spec), "a Tensor has no seconds or boxes to share");
+  const auto* own = std::get_if<Video>(&spec);
+  if (own == nullptr)
+    return require(!std::get<Audio>(spec).end, "it takes its length from there; give duration, not end");
+  const auto* other = std::get_if<Video>(&leader.spec);
+  require(!own->frames || !clip_count(*own->frames),
+          "it takes its clips from there, and can have none of its own");
+  if (other == nullptr)
+    return require(own->frames.has_value(), "audio has no frames to share; give it its own");
+  require(own->copies == 1 || own->copies == other->copies,
+          "it takes its copies from there, and can have no others");
+  require(!has_geometry_after_map(other->ops), "a crop, resize or flip after a Map cannot be shared");
+}
+
+const KnownFile& Part::file() const {
+  if (const auto* clips = std::get_if<ClipPlan>(&plan)) return clips->footage->file();
+  if (const auto* sound = std::get_if<SoundPlan>(&plan)) return sound->file;
+  return std::get<TensorPlan>(plan).file;
+}
+
+bool Part::shares_packets_with(const Part& other) const {
+  if (first_packet > other.last_packet || other.first_packet > last_packet) return false;
+  return are_one_file(*std::get<ClipPlan>(plan).footage, *std::get<ClipPlan>(other.plan).footage);
+}
+
+std::shared_ptr<const Footage> PartPlanner::footage_of(const Video& video, const Media& media,
+                                                       std::size_t item) {
+  for (const Opened& opened : opened_) {
+    if (opened.item == item && opened.video->column == video.column &&
+        opened.video->folder_fps == video.folder_fps) {
+      return opened.footage;
+    }
+  }
+  return opened_.emplace_back(Opened{&video, item, Footage::open(media, storage_, video.folder_fps, report_)})
+      .footage;
+}
+
+Part PartPlanner::plan(const MediaField& field, const Media& media, std::size_t item, Variables variables,
+                       Key key, const Part* leader) {
+  variables.context.location = media.location;
+  std::optional<Lead> lead;
+  if (leader != nullptr) {
+    const auto* clips = std::get_if<ClipPlan>(&leader->plan);
+    lead = clips != nullptr ? lead_of(*clips) : lead_of(std::get<SoundPlan>(leader->plan));
+  }
+  const Lead* led_by = lead ? &*lead : nullptr;
+  Part part;
+  if (const auto* video = std::get_if<Video>(&field.spec)) {
+    std::shared_ptr<const Footage> footage = footage_of(*video, media, item);
+    if (variables.has_hooks()) report_(media.location, "running a function for");
+    part =
+        part_of(plan_clips(*video, !field.is_image, std::move(footage), std::move(variables), key, led_by));
+  } else if (const auto* audio = std::get_if<Audio>(&field.spec)) {
+    part = part_of(plan_sound(*audio, media, storage_, std::move(variables), key, led_by, report_));
+  } else {
+    part = tensor_part(std::get<Tensor>(field.spec), media, storage_, report_);
+  }
+  part.cost += kCostPerOutputByte * static_cast<double>(part.values.size_bytes());
+  return part;
+}
+
+void carry_out(std::vector<Part*> parts, const Storage& storage, const Report& report) {
+  while (!parts.empty()) {
+    Part& part = *parts.front();
+    if (const auto* clips = std::get_if<ClipPlan>(&part.plan)) {
+      make_clips(*clips->footage, parts, storage, report);
+      continue;
+    }
+    if (!part.values.data) part.values = Array::allocate(part.values.dtype, part.values.shape);
+    if (const auto* sound = std::get_if<SoundPlan>(&part.plan)) {
+      read_sound(*sound, storage, part.values, report);
+    } else {
+      const TensorPlan& tensor = std::get<TensorPlan>(part.plan);
+      report(tensor.file.media.location, "reading");
+      read_tensor(*tensor.file.reopen(storage), tensor.stored, part.values.data.get());
+    }
+    parts.erase(parts.begin());
+  }
+}
+
+}  // namespace stoker

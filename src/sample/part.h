@@ -1,0 +1,76 @@
+// A part is what one file gives to one field of one sample. It is first planned, and later carried out.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "media/tensor.h"
+#include "sample/sound.h"
+
+namespace stoker {
+
+/// A field that reads media. An Image is a Video of one frame.
+struct MediaField {
+  /// Throws std::invalid_argument if a value is wrong. `field` is not a plain column.
+  explicit MediaField(const Field& field);
+
+  std::variant<Video, Audio, Tensor> spec;
+  bool is_image = false;
+
+  const std::string& column() const;
+  std::optional<std::string> like() const;
+  std::span<const Variable> variables() const;
+  /// Throws std::invalid_argument, with the reason, if it cannot be `like` that one.
+  void check_leader(const MediaField& leader) const;
+};
+
+struct TensorPlan {
+  KnownFile file;
+  StoredTensor stored;
+};
+
+struct Part {
+  std::variant<ClipPlan, SoundPlan, TensorPlan> plan;
+  /// Planning gives it no memory, and only a likely shape unless `shape_is_known`.
+  Array values;
+  bool shape_is_known = true;
+  /// Roughly, microseconds of one core.
+  double cost = 0;
+  /// Of a video, the packets from the first needed to the last.
+  int first_packet = 0;
+  int last_packet = -1;
+
+  const KnownFile& file() const;
+  /// Whether decoding them together saves work.
+  bool shares_packets_with(const Part& other) const;
+};
+
+/// Plans the parts of one sample. Those that name the same cell share one look at the file.
+class PartPlanner {
+ public:
+  PartPlanner(const Storage& storage, const Report& report) : storage_(storage), report_(report) {}
+
+  /// `field` must outlive the part. `item` is the media's place in its cell.
+  Part plan(const MediaField& field, const Media& media, std::size_t item, Variables variables, Key key,
+            const Part* leader);
+
+ private:
+  struct Opened {
+    const Video* video;
+    std::size_t item;
+    std::shared_ptr<const Footage> footage;
+  };
+  std::shared_ptr<const Footage> footage_of(const Video& video, const Media& media, std::size_t item);
+
+  const Storage& storage_;
+  const Report& report_;
+  std::vector<Opened> opened_;
+};
+
+/// Fills each part's values, in the memory that they have or else in new. No frame is decoded twice.
+void carry_out(std::vector<Part*> parts, const Storage& storage, const Report& report);
+
+}  // namespace stoker

@@ -1,0 +1,106 @@
+#include "sample/sound.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "stoker/errors.h"
+
+namespace stoker {
+namespace {
+
+constexpr double kCostPerSample = 0.02;
+
+std::int64_t in_samples(double seconds, int rate) { return std::llrint(seconds * rate); }
+
+AudioWindow own_window(const Audio& audio, const SoundPlan& plan, AudioWindow window) {
+  const std::int64_t total = sample_count(*plan.index, window.rate);
+  const double start = audio.start.value_or(0);
+  window.first = in_samples(start, window.rate);
+  if (window.first > 0 && window.first >= total) {
+    throw DataError(plan.file.media.location,
+                    fmt::format("is too short: its audio lasts {:.3f} s, and the window starts at {:.3f} s",
+                                describe(*plan.index).duration, start));
+  }
+  window.count = total - window.first;
+  // From the length and not from the end, so that windows of one length have one shape.
+  if (audio.end && *audio.end * window.rate < static_cast<double>(total) + 1) {
+    window.count = in_samples(*audio.end - start, window.rate);
+  }
+  if (audio.duration) window.count = in_samples(*audio.duration, window.rate);
+  return window;
+}
+
+}  // namespace
+
+Shape SoundPlan::shape() const {
+  Shape shape{windows[0].channels, windows[0].count};
+  if (view_axis) shape.insert(shape.begin(), std::ssize(windows));
+  return shape;
+}
+
+double SoundPlan::cost() const {
+  return kCostPerSample * static_cast<double>(std::ssize(windows) * windows[0].channels * windows[0].count);
+}
+
+SoundPlan plan_sound(const Audio& audio, const Media& media, const Storage& storage, Variables variables,
+                     Key key, const Lead* lead, const Report& report) {
+  report(media.location, "opening");
+  const std::shared_ptr<ByteSource> source = media.open(storage);
+  report(media.location, "indexing");
+  SoundPlan plan{{media, source->identity()}, audio_index_of(source)};
+  const AudioInfo info = describe(*plan.index);
+  const bool led = lead != nullptr && lead->has_seconds();
+  if (led) plan.shift = video_start(source, *plan.index).value_or(0);
+
+  if (variables.has_hooks()) report(media.location, "running a function for");
+  variables.context.audio = info;
+  Audio own = audio;
+  variables.settle(own, key);
+  AudioWindow window{own.rate.value_or(info.rate), own.channels.value_or(info.channels)};
+  if (lead == nullptr) {
+    plan.windows = {own_window(own, plan, window)};
+    return plan;
+  }
+
+  plan.view_axis = lead->view_axis;
+  double longest = 0;
+  for (const Span& span : lead->spans) longest = std::max(longest, span.duration);
+  for (const Span& span : lead->spans) {
+    window.first = in_samples(plan.shift + own.start.value_or(lead->origin) + span.start, window.rate);
+    window.count = in_samples(own.duration.value_or(longest), window.rate);
+    plan.windows.insert(plan.windows.end(), lead->views_per_clip,
+                        led ? window : own_window(own, plan, window));
+  }
+  return plan;
+}
+
+Lead lead_of(const SoundPlan& plan) {
+  Lead lead{.view_axis = plan.view_axis};
+  for (const AudioWindow& window : plan.windows) {
+    const double rate = window.rate;
+    const double start = static_cast<double>(window.first) / rate - plan.shift;
+    if (lead.spans.empty()) lead.origin = start;
+    lead.spans.push_back({start - lead.origin, static_cast<double>(window.count) / rate});
+  }
+  return lead;
+}
+
+void read_sound(const SoundPlan& plan, const Storage& storage, const Array& values, const Report& report) {
+  report(plan.file.media.location, "opening");
+  const std::shared_ptr<ByteSource> source = plan.file.reopen(storage);
+  report(plan.file.media.location, "decoding");
+  const std::int64_t size = plan.windows[0].channels * plan.windows[0].count;
+  float* out = values.values<float>().data();
+  for (std::size_t view = 0; view < plan.windows.size() && size > 0; ++view, out += size) {
+    if (view > 0 && plan.windows[view].first == plan.windows[view - 1].first) {
+      std::copy_n(out - size, size, out);
+    } else {
+      read_audio(source, *plan.index, plan.windows[view], out);
+    }
+  }
+}
+
+}  // namespace stoker

@@ -1,0 +1,80 @@
+#include "sample/treatment.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace stoker {
+namespace {
+
+bool is_map(const Op& op) { return std::holds_alternative<Map>(op); }
+bool is_geometry(const Op& op) { return !is_map(op) && !std::holds_alternative<ColorJitter>(op); }
+
+Op settled(std::span<const Op> ops, std::size_t position, Size input, Key key, Variables& variables) {
+  Op op = ops[position];
+  variables.context.size = input;
+  variables.settle(op, static_cast<int>(position), key);
+  return op;
+}
+
+bool show_the_same(const Geometry& a, const Geometry& b) {
+  const Rect& one = a.box();
+  const Rect& other = b.box();
+  return a.flipped() == b.flipped() && std::abs(one.top - other.top) + std::abs(one.left - other.left) +
+                                               std::abs(one.height - other.height) +
+                                               std::abs(one.width - other.width) <
+                                           1e-6;
+}
+
+}  // namespace
+
+void draw_ops(Treatment view, std::span<const Op> ops, Variables& variables, std::vector<Treatment>& views) {
+  const std::string& name = variables.context.location;
+  while (view.next_op < ops.size() && !is_map(ops[view.next_op])) {
+    const std::size_t position = view.next_op++;
+    if (view.leaders_key && is_geometry(ops[position])) continue;
+    const Key key = view.key.with(position);
+    const Op op = settled(ops, position, view.geometry.size(), key, variables);
+    if (const auto* jitter = std::get_if<ColorJitter>(&op)) {
+      view.jitters.emplace_back(view.geometry, Jitter(*jitter, key));
+    }
+    const int last = crop_count(op) - 1;
+    for (int crop = 0; crop < last; ++crop) {
+      Treatment branch = view;
+      apply_op(branch.geometry, op, key, name, crop);
+      draw_ops(std::move(branch), ops, variables, views);
+    }
+    apply_op(view.geometry, op, key, name, last);
+  }
+  views.push_back(std::move(view));
+}
+
+Geometry follow(const Geometry& leader, Size source, Key leaders_key, int crop, std::span<const Op> ops,
+                Variables& variables) {
+  if (std::none_of(ops.begin(), ops.end(), is_geometry)) {
+    if (source == leader.source()) return leader;
+    return leader.moved_to(source, leader.has_steps() ? leader.size() : source, leader.resampling());
+  }
+  Geometry own(source);
+  for (std::size_t position = 0; position < ops.size(); ++position) {
+    if (!is_geometry(ops[position])) continue;
+    const Key key = leaders_key.with(position);
+    const Op op = settled(ops, position, own.size(), key, variables);
+    apply_op(own, op, key, variables.context.location, crop % crop_count(op));
+  }
+  Geometry moved = leader.moved_to(source, own.size(), own.resampling());
+  return show_the_same(own, moved) ? std::move(own) : std::move(moved);
+}
+
+int crop_count(std::span<const Op> ops) {
+  int count = 1;
+  for (const Op& op : ops) count *= crop_count(op);
+  return count;
+}
+
+bool has_map(std::span<const Op> ops) { return std::any_of(ops.begin(), ops.end(), is_map); }
+
+bool has_geometry_after_map(std::span<const Op> ops) {
+  return std::any_of(std::find_if(ops.begin(), ops.end(), is_map), ops.end(), is_geometry);
+}
+
+}  // namespace stoker
