@@ -141,7 +141,7 @@ class _File:
     def _fetch(self, file_system: Any, path: str, spans: list[list[int]]) -> list[bytes]:
         starts, ends = map(list, zip(*spans, strict=True))
         parts: list[bytes] = file_system.cat_ranges([path] * len(spans), starts, ends, on_error="return")
-        # fsspec has no conditional read. If the version is the same afterwards, the bytes are of that version.
+        # fsspec has no conditional read. If the version is the same afterwards, the bytes belong to it.
         info = _fresh_info(file_system, path)
         if (info["size"], _version_in(info)) != (self.size, self.version):
             raise DataError(self.name, "changed while it was being read")

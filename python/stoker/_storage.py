@@ -29,7 +29,7 @@ _SDK_MARGIN_SECONDS = 600
 
 @dataclasses.dataclass(frozen=True)
 class S3Access:
-    """What requests to S3 are made with. Texts are empty where nothing is set, as the keys of anonymous access."""
+    """What requests to S3 are made with. What is not set is empty, as are the keys of anonymous access."""
 
     endpoint: str
     region: str
@@ -42,7 +42,7 @@ class S3Access:
 
 
 class Storage(_core.Storage):
-    """Every store, set up by one mapping. It pickles as that mapping, never with credentials that it found."""
+    """Every store, set up by one mapping. It pickles as that, without the credentials that it found."""
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = {name: value for name, value in options.items() if value is not None}

@@ -28,7 +28,7 @@ def free_port():
 
 
 class S3Server:
-    """`storage` is the argument that reaches it, `environment` the variables that do, and `client` botocore's."""
+    """It is reached by the argument `storage`, the variables `environment`, or botocore's `client`."""
 
     def __init__(self, port, region):
         self.port = port

@@ -158,7 +158,7 @@ def test_awkward_names_are_read(store):
 @on(ALL)
 def test_a_missing_object_is_a_data_error(store):
     store.put("folder/there", b"1")
-    with pytest.raises(sk.DataError, match="absent.*no such file"):
+    with pytest.raises(sk.DataError, match=r"absent.*no such file"):
         store.storage.open(store.at("folder/absent"))
     with pytest.raises(sk.DataError, match="folder"):
         store.storage.open(store.at("folder"))

@@ -10,10 +10,10 @@ import sys
 from collections.abc import Sequence
 
 import stoker as sk
-from stoker.cli import bench, preview
+from stoker.cli import bench, cp, preview
 from stoker.cli.outcome import JobError, UsageError
 
-_VERBS = {"bench": bench, "preview": preview}
+_VERBS = {"bench": bench, "preview": preview, "cp": cp}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     _print(json.dumps(outcome.facts, indent=2) if arguments.json else outcome.text)
-    return 0
+    return 1 if outcome.failed else 0
 
 
 def _print(text: str) -> None:

@@ -10,6 +10,7 @@ class Outcome:
 
     facts: dict[str, Any]
     text: str
+    failed: bool = False  # Part of the work failed: exit status 1.
 
 
 class UsageError(Exception):
