@@ -5,3 +5,5 @@ add_executable(stoker_tests ${test_sources})
 target_link_libraries(stoker_tests PRIVATE stoker_internal GTest::gtest_main GTest::gmock)
 target_compile_definitions(stoker_tests PRIVATE STOKER_MEDIA_TOOLS="${PROJECT_SOURCE_DIR}/tests/media")
 add_test(NAME stoker_tests COMMAND stoker_tests)
+# So that a test can count the pictures that libavcodec really decodes.
+target_link_options(stoker_tests PRIVATE LINKER:--wrap=avcodec_receive_frame)
