@@ -131,7 +131,8 @@ PacketFacts inspect_mpeg4(ByteView packet, ByteView header) {
     facts.clean_start = unit[1] >> 6 == 0;
     facts.has_b_picture = unit[1] >> 6 == 2;
   });
-  facts.irregular = pictures != 1 || header.empty();  // Two are a B-picture packed in with the one before it.
+  facts.packed = pictures > 1;
+  facts.irregular = pictures != 1 || header.empty();
   facts.disposable = facts.has_b_picture && pictures == 1;
   return facts;
 }

@@ -16,6 +16,8 @@ struct PacketFacts {
   /// It shows no picture.
   bool hidden = false;
   bool has_b_picture = false;
+  /// A B-picture is packed in with the one before it. The decoder then runs a packet late.
+  bool packed = false;
   bool has_sequence_header = false;
   /// It has parameter sets that the stream's header lacks, and so changes the decoder for good.
   bool new_parameters = false;

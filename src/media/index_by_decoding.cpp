@@ -68,7 +68,9 @@ class FullDecode {
     sightings_[number].clean_start = facts.clean_start;
     sightings_[number].recovery_point = facts.recovery_point;
     sightings_[number].b_picture = facts.has_b_picture;
-    packet.set(Packet::kDisposable, facts.disposable);
+    // After a packed picture, each packet is what makes the decoder give the picture of the one before.
+    packed_ = packed_ || facts.packed;
+    packet.set(Packet::kDisposable, facts.disposable && !packed_);
     sightings_[number].overwritten =
         facts.broken ||
         decoder_.inspector().has_hole(bytes, zeros_follow || scan_.packets[number].before_trouble);
@@ -147,6 +149,7 @@ class FullDecode {
   std::unique_ptr<PacketReader> reader_;
   Decoder decoder_;
   std::vector<Sighting> sightings_;
+  bool packed_ = false;
   std::vector<ShownPicture> pictures_;
 };
 
