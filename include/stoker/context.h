@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -22,6 +23,8 @@ struct Context {
   std::uint64_t seed = 0;
 
   std::string location;
+  /// Where the cell is a list, which of its media this is.
+  std::size_t item = 0;
   /// For images and folders of frames too.
   std::optional<VideoInfo> video;
   std::optional<AudioInfo> audio;

@@ -64,6 +64,7 @@ void bind_hooks(nb::module_& module) {
           "bucket", [](const Context& self) { return self.bucket; }, nb::rv_policy::copy)
       .def_ro("seed", &Context::seed)
       .def_prop_ro("location", [](const Context& self) { return to_python(self.location); })
+      .def_ro("item", &Context::item)
       .def_ro("video", &Context::video)
       .def_ro("audio", &Context::audio)
       .def_ro("first_frame", &Context::first_frame)

@@ -136,6 +136,11 @@ class Context:
         """Where the media is."""
         return self._native.location
 
+    @property
+    def item(self) -> int:
+        """Where the cell is a list, which of its media this is."""
+        return self._native.item
+
     @cached_property
     def info(self) -> Any:
         """The media's `VideoInfo` or `AudioInfo`; None for a tensor."""

@@ -85,7 +85,8 @@ class Video(MediaField):
         column: The column of paths or bytes, or of lists of them.
         frames: A `Clip`, `Segments`, `Uniform` or `At`; or `fn(ctx)`, for indices of [T] or [views, T].
         ops: What is done to the pictures, in order.
-        start: The window that frames are taken from begins at this time.
+        start: The window that frames are taken from begins at this time. For a list of videos, a `Col` holds
+            one time for all of them or one for each.
         end: It ends before this time.
         copies: This many draws of the ops for each clip, from one decode.
         like: The field whose seconds, relative boxes and flips this one shares.

@@ -135,8 +135,10 @@ SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket&
     const std::vector<Media> cell = data_.media(field.column, draw.row);
     const Key key = key_of(epoch, draw).with(field.name);
     for (std::size_t item = 0; item < cell.size(); ++item) {
+      Variables variables = variables_of(media, epoch, draw.row, bucket);
+      variables.items = cell.size();
       const Part& part = sample.parts[number].emplace_back(
-          planner.plan(media, cell[item], item, variables_of(media, epoch, draw.row, bucket),
+          planner.plan(media, cell[item], item, std::move(variables),
                        is_list ? key.with("item").with(item) : key, leader_of(field, sample, cell, item)));
       sample.bytes += part.values.size_bytes();
       sample.cost += part.cost;

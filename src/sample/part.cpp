@@ -145,6 +145,7 @@ std::shared_ptr<const Footage> PartPlanner::footage_of(const Video& video, const
 Part PartPlanner::plan(const MediaField& field, const Media& media, std::size_t item, Variables variables,
                        Key key, const Part* leader) {
   variables.context.location = media.location;
+  variables.context.item = item;
   std::optional<Lead> lead;
   if (leader != nullptr) {
     const auto* clips = std::get_if<ClipPlan>(&leader->plan);

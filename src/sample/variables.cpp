@@ -148,6 +148,10 @@ bool has_member(Spec& spec, const std::string& parameter) {
   return assigner.found();
 }
 
+bool bounds_window(const std::string& parameter) {
+  return parameter == "start" || parameter == "end" || parameter == "duration";
+}
+
 template <typename Spec>
 void settle_spec(const Variables& variables, Spec& spec, std::optional<int> op, Key key) {
   const Variable* latest = nullptr;
@@ -177,6 +181,9 @@ void settle_spec(const Variables& variables, Spec& spec, std::optional<int> op, 
         numbers = (*hook)(context);
       } else {
         numbers.values = variables.read_column(std::get<std::string>(variable.source));
+        if (bounds_window(variable.parameter) && numbers.values.size() == variables.items) {
+          numbers.values = {numbers.values[variables.context.item]};
+        }
       }
       blaming_the_source([&] { Assigner(variable.parameter, &numbers)(spec); });
     }

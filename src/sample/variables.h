@@ -20,6 +20,8 @@ struct Variables {
   /// What hooks are shown. Planning adds to it as it goes.
   Context context;
   std::function<std::vector<double>(const std::string& column)> read_column;
+  /// How many media the cell holds. A column of as many seconds gives each its own window.
+  std::size_t items = 1;
 
   /// Sets the field's own numbers, and not those of its frames and ops.
   void settle(Video& video, Key key) const;

@@ -93,6 +93,19 @@ def test_each_video_of_a_list_has_its_own_draw(numbered):
     assert batch["v"].shape == (1, 8, 1, 3, 48, 64) and len(np.unique(batch.info["v"].frames)) > 2
 
 
+def test_each_video_of_a_list_may_have_its_own_window_and_numbers(numbered):
+    columns = {"videos": [[numbered[0]] * 2] * 2, "from": [[0.2, 0.4], [0.8]], "to": [[0.4, None], []]}
+    fields = {
+        "window": sk.Video("videos", sk.Uniform(2), start=sk.Col("from"), end=sk.Col("to")),
+        "by_item": sk.Video("videos", lambda ctx: [ctx.index, ctx.item]),
+    }
+    batch = only_batch(sk.open(columns), fields, collate="stack")
+    assert read_numbers(batch["window"])[1].tolist() == [[[5, 9], [10, 39]], [[20, 39], [20, 39]]]
+    assert read_numbers(batch["by_item"])[1].tolist() == [[[0, 0], [0, 1]], [[1, 0], [1, 1]]]
+    with pytest.raises(sk.DataError, match=r"column 'from'.*not 3"):
+        only_batch(sk.open(columns | {"from": [[0, 0.1, 0.2], [0]]}), fields)
+
+
 @any_map
 def test_a_function_is_given_the_samples(data, map):
     fields = {"v": RAGGED, "n": "n", "text": "text"}
@@ -125,10 +138,12 @@ def test_map_adds_removes_and_edits_and_sees_the_info(data, in_order):
 
 def test_an_array_that_map_leaves_in_place_is_not_copied(data):
     addresses = {}
-    batch = only_batch(
-        data, {"v": FIRST}, map=lambda s, ctx: addresses.setdefault(ctx.index, s["v"].ctypes.data) and None
-    )
-    assert [clip.ctypes.data for clip in batch["v"]] == [addresses[row] for row in range(3)]
+
+    def note(sample, ctx):  # The next epoch's samples may be made first.
+        addresses[ctx.epoch, ctx.index] = sample["v"].ctypes.data
+
+    batch = only_batch(data, {"v": FIRST}, map=note)
+    assert [clip.ctypes.data for clip in batch["v"]] == [addresses[0, row] for row in range(3)]
 
 
 @any_map
