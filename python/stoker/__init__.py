@@ -4,12 +4,13 @@ from stoker._batch import Batch, BatchInfo, ClipInfo, SoundInfo, TensorInfo
 from stoker._context import AudioInfo, Context, VideoInfo
 from stoker._core import version as __version__
 from stoker._dataset import Dataset, concat, open
-from stoker._errors import DataError, Error, StorageError, TimeoutError
+from stoker._errors import DataError, Error, PipelineError, StorageError, TimeoutError
 from stoker._fields import Audio, Image, Tensor, Video
 from stoker._frames import At, Clip, Segments, Uniform
 from stoker._loader import Loader
 from stoker._ops import Box, ColorJitter, Crop, Flip, Map, RandomResizedCrop, Resize
 from stoker._orders import Buckets, Shuffle
+from stoker._pipeline import load_fields, load_pipeline, pipeline_schema
 from stoker._reader import VideoReader
 from stoker._samples import Samples
 from stoker._spec import Col
@@ -35,6 +36,7 @@ __all__ = [
     "Image",
     "Loader",
     "Map",
+    "PipelineError",
     "RandomResizedCrop",
     "Resize",
     "Samples",
@@ -51,5 +53,8 @@ __all__ = [
     "VideoReader",
     "__version__",
     "concat",
+    "load_fields",
+    "load_pipeline",
     "open",
+    "pipeline_schema",
 ]

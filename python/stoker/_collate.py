@@ -61,6 +61,7 @@ class BatchMaker:
         hooks: Hooks,
         options: _core.LoaderOptions,
     ) -> None:
+        self.last_info: BatchInfo | None = None  # What a collate function returns may have no room for it.
         self._framework = framework
         self._whole: Any = collate if is_function(collate) else None
         self._by_field: dict[str, Any] = dict(collate) if isinstance(collate, Mapping) else {}
@@ -89,7 +90,7 @@ class BatchMaker:
     def batch_of(self, parts: tuple[Any, ...]) -> Any:
         (values, facts), rows, duplicate, replaced, bucket, mapped = parts
         infos = {name: field_info(own) for name, own in facts.items()}
-        info = BatchInfo(rows, duplicate, replaced, bucket_values(bucket), infos)
+        info = self.last_info = BatchInfo(rows, duplicate, replaced, bucket_values(bucket), infos)
         if mapped and self._whole:
             return self._finish(self._call(self._whole, [after for _, after in mapped], info), info)
         if mapped:

@@ -42,3 +42,25 @@ class TimeoutError(Error, builtins.TimeoutError):
     """A batch did not arrive within the loader's `timeout`."""
 
     __module__ = "stoker"
+
+
+class PipelineError(Error, ValueError):
+    """A mistake in a pipeline file.
+
+    Attributes:
+        path: The file.
+        line: Counted from 1; None where no one line is at fault.
+        reason: What is wrong there.
+    """
+
+    __module__ = "stoker"
+
+    def __init__(self, path: str, line: int | None = None, reason: str = "") -> None:
+        super().__init__(path, line, reason)
+        self.path = path
+        self.line = line
+        self.reason = reason
+
+    def __str__(self) -> str:
+        place = self.path if self.line is None else f"{self.path}:{self.line}"
+        return f"{place}: {self.reason}" if self.reason else place

@@ -14,6 +14,7 @@ from stoker._frames import At, Frames
 from stoker._hooks import Hooks
 from stoker._ops import Op, native_ops
 from stoker._output import (
+    DType,
     Framework,
     Layout,
     PerChannel,
@@ -106,7 +107,7 @@ class Video(MediaField):
     copies: Whole = 1
     like: str | None = None
     layout: Layout = "TCHW"
-    dtype: Any = "uint8"
+    dtype: DType = "uint8"
     mean: PerChannel = None
     std: PerChannel = None
     folder_fps: float = 30
@@ -159,7 +160,7 @@ class Image(MediaField):
     copies: Whole = 1
     like: str | None = None
     layout: Literal["CHW", "HWC"] = "CHW"
-    dtype: Any = "uint8"
+    dtype: DType = "uint8"
     mean: PerChannel = None
     std: PerChannel = None
 

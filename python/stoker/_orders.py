@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._arguments import INT64, flag, items, whole
@@ -30,7 +30,7 @@ class Shuffle:
         block: Shuffles runs of this many neighbouring rows, and the rows within each run.
     """
 
-    weights: str | ArrayLike | None = None
+    weights: str | Sequence[float] | NDArray[Any] | None = None
     epoch_size: int | None = None
     block: int | None = None
 

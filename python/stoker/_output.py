@@ -12,7 +12,8 @@ from stoker._arguments import choice, is_sequence, items, real
 
 Layout = Literal["TCHW", "THWC", "CTHW"]
 Framework = Literal["numpy", "torch", "jax"]
-PerChannel = float | Sequence[float] | None
+DType = Literal["uint8", "float32", "float16", "bfloat16"] | Any  # Or NumPy's, torch's or JAX's own.
+PerChannel = float | tuple[float, float, float] | Sequence[float] | None
 
 
 def dtype_name(dtype: Any) -> Any:

@@ -8,7 +8,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from stoker import _core
 from stoker._arguments import choice, flag, real, whole
@@ -19,12 +19,31 @@ from stoker._fsspec import FsspecAdapter
 _Keys = tuple[str, str, str, float | None]
 _ANONYMOUS: _Keys = ("", "", "", None)
 _KEY_NAMES = ("access_key", "secret_key", "session_token")
-_OPTIONS = (
-    *("endpoint", "region", "addressing", *_KEY_NAMES, "credentials", "profile", "anonymous"),
-    *("ca_bundle", "headers", "retries", "timeout", "local", "fsspec"),
-)
 # botocore renews credentials that have less than this left.
 _SDK_MARGIN_SECONDS = 600
+
+
+class StorageOptions(TypedDict, total=False):
+    """How stores are reached. What is left out comes from the environment."""
+
+    endpoint: str
+    region: str
+    addressing: Literal["auto", "path", "virtual"]
+    access_key: str
+    secret_key: str
+    session_token: str
+    credentials: Callable[[], Mapping[str, Any]]
+    profile: str
+    anonymous: bool
+    ca_bundle: str | os.PathLike[str]
+    headers: Mapping[str, str]
+    retries: int
+    timeout: float
+    local: Literal["buffered", "direct", "mmap"]
+    fsspec: Mapping[str, Any]
+
+
+_OPTIONS = tuple(StorageOptions.__annotations__)
 
 
 @dataclasses.dataclass(frozen=True)

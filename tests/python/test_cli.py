@@ -222,9 +222,24 @@ def test_preview_refuses_what_it_cannot_draw_or_write(folder, tmp_path):
     assert_fails(stoker("preview", folder, "--output", folder / "0.mp4"), 2, "must end in .png")
     assert_fails(stoker("preview", folder, "--output", "nowhere/a.png"), 2, "no folder nowhere")
     assert_fails(stoker("preview", folder, "--samples", 0), 2, "--samples")
-    assert_fails(stoker("preview", write_pipeline(folder, "{'name': 'path'}")), 1, "no Video field")
+    assert_fails(stoker("preview", write_pipeline(folder, "{'name': 'path'}")), 1, "no Video or Image field")
     (tmp_path / "taken.png").mkdir()
     assert_fails(stoker("preview", folder, "--output", "taken.png"), 1, "taken.png: Is a directory")
+
+
+def test_verbs_take_a_pipeline_file(folder, tmp_path):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/videos").symlink_to(folder)
+    text = (
+        "version: 1\ndata: videos\nfields:\n  v: {type: Video, column: path, frames: {type: Uniform, n: 2}}\n"
+    )
+    (tmp_path / "project/train.YML").write_text(text + "batch_size: 3")
+    assert facts_of("bench", "project/train.YML", "--seconds", 0.1)["batch_size"] == 3
+    assert [clip["frames"] for clip in facts_of("preview", "project/train.YML")["clips"]] == [[0, 79]] * 3
+    (tmp_path / "bad.yaml").write_text(text + "batchsize: 3")
+    assert_fails(stoker("bench", "bad.yaml"), 1, "bad.yaml:5:", "'batch_size'")
+    assert_fails(stoker("preview", "absent.yaml"), 2, "absent.yaml: no such file")
+    assert json.loads(stoker("schema").stdout) == sk.pipeline_schema()
 
 
 @pytest.mark.parametrize(

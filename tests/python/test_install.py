@@ -48,7 +48,8 @@ def test_pip_install(numbered, tmp_path, source):
     run(tmp_path / "bin/pip", "install", source, env=clean)
     run(tmp_path / "bin/stoker", "preview", numbered[0].parent, cwd=tmp_path, env=clean)
     assert (tmp_path / "preview.png").read_bytes().startswith(b"\x89PNG")
-    assert {"py.typed", "_core.pyi"} <= {path.name for path in tmp_path.glob("lib/*/site-packages/stoker/*")}
+    installed = {path.name for path in tmp_path.glob("lib/*/site-packages/stoker/*")}
+    assert {"py.typed", "_core.pyi", "pipeline.schema.json"} <= installed
 
 
 @pytest.mark.slow

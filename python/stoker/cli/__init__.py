@@ -10,10 +10,10 @@ import sys
 from collections.abc import Sequence
 
 import stoker as sk
-from stoker.cli import bench, cp, preview
+from stoker.cli import bench, cp, preview, schema
 from stoker.cli.outcome import JobError, UsageError
 
-_VERBS = {"bench": bench, "preview": preview, "cp": cp}
+_VERBS = {"bench": bench, "preview": preview, "cp": cp, "schema": schema}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # What a pipeline prints must not spoil the JSON.
             outcome = _VERBS[arguments.verb].run(arguments)
-    except (UsageError, JobError, sk.Error, OSError, ValueError, MemoryError) as error:
+    except (UsageError, JobError, sk.Error, OSError, ValueError, ImportError, MemoryError) as error:
         message = " ".join(str(error).splitlines()) or type(error).__name__
         print(f"stoker {arguments.verb}: {message}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -105,8 +105,8 @@ class _Feed:
 def _batch_sizes(loader: sk.Loader, name: str) -> Iterator[int]:
     while True:
         samples = 0
-        for batch in loader:
-            size = len(batch.info.rows)
+        for _, info in pipeline.batches(loader):
+            size = len(info.rows)
             samples += size
             yield size
         if not samples:

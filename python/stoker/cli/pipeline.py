@@ -1,4 +1,4 @@
-"""The PIPELINE argument: a data source, or `file.py:function`."""
+"""The PIPELINE argument: a pipeline file, a data source, or `file.py:function`."""
 
 import argparse
 import contextlib
@@ -9,21 +9,25 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import stoker as sk
+from stoker.cli.defaults import training_loader
 from stoker.cli.outcome import JobError, UsageError
+
+Builder = Callable[[], contextlib.AbstractContextManager[sk.Loader]]
 
 
 def add_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "pipeline",
         metavar="PIPELINE",
-        help="a folder of videos, a manifest, or file.py:function for a function that returns a Loader",
+        help="a pipeline file (.yaml), a data source, or file.py:function that returns a Loader",
     )
 
 
-def resolve(pipeline: str) -> Callable[[], sk.Loader]:
-    """What builds the loader. A Python file is run here, so that a benchmark can leave its imports out."""
+def resolve(pipeline: str) -> Builder:
+    """What builds the loader, for `with`. Imports happen here, so that a benchmark can leave them out."""
     if not pipeline:
         raise UsageError("PIPELINE is empty")
     if pipeline.endswith(".py") and not Path(pipeline).is_dir():
@@ -33,28 +37,30 @@ def resolve(pipeline: str) -> Callable[[], sk.Loader]:
     file, _, function = pipeline.rpartition(":")
     if file.endswith(".py") and not Path(pipeline).exists():
         return _from_python(Path(file), function)
-    return functools.partial(_training_loader, pipeline)
+    if pipeline.lower().endswith((".yaml", ".yml")) and not Path(pipeline).is_dir():
+        return _from_yaml(pipeline)
+    return functools.partial(training_loader, pipeline)
 
 
-def _training_loader(source: str) -> sk.Loader:
-    data = sk.open(source)
-    if "path" not in data.columns:
-        raise JobError(
-            f"{source}: there is no column 'path' among {data.columns}; "
-            "to read another, give a file.py:function that returns a Loader"
-        )
-    video = sk.Video(
-        "path",
-        sk.Clip(16, stride=4),
-        [sk.RandomResizedCrop(224, scale=(0.3, 1.0)), sk.Flip()],
-        dtype="float32",
-        mean=(0.485, 0.456, 0.406),
-        std=(0.229, 0.224, 0.225),
-    )
-    return sk.Loader(data, {"video": video}, batch_size=8, shuffle=True)
+def batches(loader: sk.Loader) -> Iterator[tuple[Any, sk.BatchInfo]]:
+    """One epoch. A collate function may return anything, so each batch's info comes beside it."""
+    for batch in loader:
+        info = loader._batches.last_info
+        assert info is not None
+        yield batch, info
 
 
-def _from_python(file: Path, name: str) -> Callable[[], sk.Loader]:
+def _from_yaml(path: str) -> Builder:
+    from stoker._pipeline.file import PipelineFile
+
+    if not Path(path).exists():
+        raise UsageError(f"{path}: no such file")
+    file = PipelineFile.read(path)
+    importlib.import_module(file.framework)
+    return file.loader
+
+
+def _from_python(file: Path, name: str) -> Builder:
     if not file.is_file():
         raise UsageError(f"{file}: no such file")
     spec = importlib.util.spec_from_file_location("_stoker_pipeline", file.resolve())
@@ -72,12 +78,19 @@ def _from_python(file: Path, name: str) -> Callable[[], sk.Loader]:
     except TypeError as error:
         raise UsageError(f"{file}: {name}() must work without arguments, but is {error}") from None
 
-    def build() -> sk.Loader:
+    @contextlib.contextmanager
+    def build() -> Iterator[sk.Loader]:
         with _users_code(file):
             loader = function()
         if not isinstance(loader, sk.Loader):
             raise UsageError(f"{file}: {name}() returned {type(loader).__name__}, not a stoker.Loader")
-        return loader
+        try:
+            with loader:
+                yield loader
+        except Exception as error:  # Hooks run while the verb takes batches.
+            if _lines_in(file, error) or hasattr(error, "__notes__"):
+                raise _in_one_line(file, error) from error
+            raise
 
     return build
 
@@ -89,9 +102,18 @@ def _users_code(file: Path) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == str(file.resolve())]
-        place = f"{file}:{lines[-1]}" if lines else file
-        raise JobError(f"{place}: {type(error).__name__}: {error}") from error
+        raise _in_one_line(file, error) from error
     finally:
         sys.argv = arguments
+
+
+def _lines_in(file: Path, error: BaseException) -> list[int | None]:
+    frames = traceback.extract_tb(error.__traceback__)
+    return [frame.lineno for frame in frames if frame.filename == str(file.resolve())]
+
+
+def _in_one_line(file: Path, error: BaseException) -> JobError:
+    lines = _lines_in(file, error)
+    place = f"{file}:{lines[-1]}" if lines else file
+    notes = "".join(f" ({note})" for note in getattr(error, "__notes__", ()))
+    return JobError(f"{place}: {type(error).__name__}: {error}{notes}")

@@ -1,9 +1,8 @@
-"""Draw a contact sheet of the clips as the model gets them."""
+"""Draw a contact sheet of the clips and images as the model gets them."""
 
 import argparse
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +13,9 @@ import stoker as sk
 from stoker.cli import pipeline, png
 from stoker.cli.outcome import JobError, Outcome, UsageError
 from stoker.cli.progress import Progress
+from stoker.cli.strips import GAP, SHEET_WIDTH, NotPictures, Pictures, Strip, strips_of
 
-_SHEET_WIDTH = 4096
-_GAP = 4
 _BACKGROUND = 64  # Not black, so that frames padded with zeros stand out.
-
-
-@dataclass(frozen=True)
-class _Strip:
-    """One row of the sheet."""
-
-    pictures: NDArray[np.uint8]  # THWC.
-    facts: dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,84 +35,88 @@ def run(arguments: argparse.Namespace) -> Outcome:
     if arguments.samples < 1:
         raise UsageError(f"--samples must be at least 1, not {arguments.samples}")
 
-    strips: list[_Strip] = []
+    strips: list[Strip] = []
+    left_out: dict[str, str] = {}
+    done = 0
     with pipeline.resolve(arguments.pipeline)() as loader, Progress() as progress:
-        videos = {name: field for name, field in loader.fields.items() if isinstance(field, sk.Video)}
-        if not videos:
-            raise JobError(f"{arguments.pipeline}: the loader has no Video field to show")
+        names = [name for name, field in loader.fields.items() if isinstance(field, Pictures)]
+        if not names:
+            raise JobError(f"{arguments.pipeline}: the loader has no Video or Image field to show")
         progress.show(0, "waiting for the first batch")
-        for done, sample in enumerate(itertools.islice(_samples(loader, videos), arguments.samples), 1):
-            strips += sample
+        for sample in itertools.islice(_samples(loader), arguments.samples):
+            for name in names:
+                try:
+                    strips += strips_of(loader, *sample, name)
+                except NotPictures as reason:
+                    left_out.setdefault(name, str(reason))
+            done += 1
             progress.show(done / arguments.samples, f"{done} samples")
-    if not strips:
+    notes = [f"{name!r} cannot be drawn after map or collate: {why}" for name, why in left_out.items()]
+    if not done:
         raise JobError(f"{arguments.pipeline}: a whole epoch gave no samples")
+    if not strips:
+        why = "; ".join(notes) or "the samples' lists are empty"
+        raise JobError(f"{arguments.pipeline}: there is nothing to show: {why}")
 
-    sheet = _lay_out(strips)
+    corners = _lay_out(strips)
+    sheet = _draw(strips, corners)
     try:
         output.write_bytes(png.encode(sheet))
     except OSError as error:
         raise JobError(f"{output}: {error.strerror}") from error
     height, width, _ = sheet.shape
-    facts = {"output": str(output), "height": height, "width": width, "clips": [s.facts for s in strips]}
-    lines = [*(_describe(strip.facts) for strip in strips), f"wrote {output} ({width}x{height})"]
-    return Outcome(facts, "\n".join(lines))
+    clips = [s.facts | {"top": top, "left": left} for s, (top, left) in zip(strips, corners, strict=True)]
+    facts = {"output": str(output), "height": height, "width": width, "clips": clips, "left_out": left_out}
+    return Outcome(facts, "\n".join([*map(_describe, strips), *notes, f"wrote {output} ({width}x{height})"]))
 
 
-def _samples(loader: sk.Loader, videos: dict[str, sk.Video]) -> Iterator[list[_Strip]]:
-    for batch in loader:
-        for index in range(len(batch.info.rows)):
-            yield [_strip(loader.data, batch, index, name, video) for name, video in videos.items()]
+def _samples(loader: sk.Loader) -> Iterator[tuple[Any, sk.BatchInfo, int]]:
+    for batch, info in pipeline.batches(loader):
+        for index in range(len(info.rows)):
+            yield batch, info, index
 
 
-def _strip(data: sk.Dataset, batch: Any, index: int, name: str, video: sk.Video) -> _Strip:
-    clip = batch[name][index]
-    if not isinstance(clip, np.ndarray):  # A torch tensor, whose bfloat16 NumPy lacks.
-        clip = (clip.float() if clip.is_floating_point() else clip).cpu().numpy()
-    clip = clip.transpose([video.layout.index(axis) for axis in "THWC"])
-    count, _, width, _ = clip.shape
-    columns = min(count, max(2, (_SHEET_WIDTH - _GAP) // (width + _GAP)))
-    shown = np.linspace(0, count - 1, columns).round().astype(int)
-    row, info = int(batch.info.rows[index]), batch.info[name]
-    facts = {
-        "field": name,
-        "row": row,
-        "path": data.locate(row, video.column),
-        "frames": info.frames[index].tolist(),
-        "shown": info.frames[index][shown].tolist(),
-        "box": info.box[index].tolist(),
-        "flipped": bool(info.flipped[index]),
-    }
-    return _Strip(_to_bytes(clip[shown], video), facts)
+def _extent(strip: Strip) -> tuple[int, int]:
+    """Its height and width, each with the gap that follows."""
+    count, height, width, _ = strip.pictures.shape
+    return height + GAP, count * (width + GAP)
 
 
-def _to_bytes(pictures: NDArray[Any], video: sk.Video) -> NDArray[np.uint8]:
-    if pictures.dtype == np.uint8:
-        return pictures
-    mean = np.asarray(0 if video.mean is None else video.mean, np.float32)
-    std = np.asarray(1 if video.std is None else video.std, np.float32)
-    levels: NDArray[np.float32] = np.rint((pictures.astype(np.float32) * std + mean) * 255)
-    return levels.clip(0, 255).astype(np.uint8)
+def _lay_out(strips: Sequence[Strip]) -> list[tuple[int, int]]:
+    """Each strip's top and left. A clip has a row to itself, and stills that follow each other share one."""
+    corners = []
+    top = bottom = GAP
+    left = SHEET_WIDTH
+    for strip in strips:
+        height, width = _extent(strip)
+        if not strip.is_still or left + width > SHEET_WIDTH:
+            top, left = bottom, GAP
+        corners.append((top, left))
+        bottom = max(bottom, top + height)
+        left = left + width if strip.is_still else SHEET_WIDTH
+    return corners
 
 
-def _lay_out(strips: Sequence[_Strip]) -> NDArray[np.uint8]:
-    shapes = [strip.pictures.shape for strip in strips]
-    sheet_height = _GAP + sum(height + _GAP for _, height, _, _ in shapes)
-    sheet_width = _GAP + max(count * (width + _GAP) for count, _, width, _ in shapes)
-    sheet = np.full((sheet_height, sheet_width, 3), _BACKGROUND, np.uint8)
-    top = _GAP
-    for strip, (_, height, width, _) in zip(strips, shapes, strict=True):
-        for column, picture in enumerate(strip.pictures):
-            left = _GAP + column * (width + _GAP)
+def _draw(strips: Sequence[Strip], corners: Sequence[tuple[int, int]]) -> NDArray[np.uint8]:
+    size = np.add(corners, [_extent(strip) for strip in strips]).max(axis=0)
+    sheet = np.full((*size, 3), _BACKGROUND, np.uint8)
+    for strip, (top, left) in zip(strips, corners, strict=True):
+        for picture in strip.pictures:
+            height, width, _ = picture.shape
             sheet[top : top + height, left : left + width] = picture
-        top += height + _GAP
+            left += width + GAP
     return sheet
 
 
-def _describe(clip: dict[str, Any]) -> str:
+def _describe(strip: Strip) -> str:
+    clip = strip.facts
+    place = [f"{axis} {clip[axis]}" for axis in ("row", "item", "view") if clip[axis] is not None]
+    frames = [frame for frame in clip["frames"] if frame >= 0]
     top, left, height, width = clip["box"]
-    frames = clip["frames"]
-    return (
-        f"{clip['field']}, row {clip['row']}: {clip['path']}, frames {frames[0]} to {frames[-1]}, "
-        f"box top {top:.0f} left {left:.0f} height {height:.0f} width {width:.0f}"
-        + (", flipped" if clip["flipped"] else "")
-    )
+    parts = [
+        clip["path"],
+        f"frames {frames[0]} to {frames[-1]}" if frames and not strip.is_still else "",
+        f"box top {top:.0f} left {left:.0f} height {height:.0f} width {width:.0f}",
+        "flipped" if clip["flipped"] else "",
+    ]
+    return f"{clip['field']}, {', '.join(place)}: {', '.join(filter(None, parts))}"
