@@ -117,10 +117,13 @@ using NamedColumns = std::vector<std::pair<std::string, Column>>;
 
 class Dataset;
 
-/// Reads the files of a "parquet" or "arrow" table, or the one folder of a "delta", "iceberg" or "hudi"
-/// table.
-using TableReader =
-    std::function<Dataset(const std::string& format, const std::vector<std::string>& locations)>;
+/// A table that Stoker has recognised.
+struct TableSource {
+  std::string format;  ///< "parquet", "arrow", "delta", "iceberg" or "hudi".
+  std::string folder;
+  std::vector<std::string> files;  ///< Of Parquet or Arrow; or the metadata file that names an Iceberg table.
+  std::string root;                ///< For the paths in its cells.
+};
 
 /// Each option overrides what is otherwise detected. docs/datasets.md describes them.
 struct OpenOptions {
@@ -130,11 +133,12 @@ struct OpenOptions {
   std::optional<std::string> delimiter;  ///< " " stands for any run of spaces and tabs.
   std::optional<char> decimal;           ///< '.' or ','.
   std::optional<std::vector<std::string>> classes;
+  std::optional<std::vector<std::string>> columns;
   std::optional<std::string> root;
   std::optional<std::string> version;      ///< Of a source that has versions. By default the latest.
   std::shared_ptr<const Storage> storage;  ///< By default, default_storage().
   /// Stoker recognises tables, and leaves reading them to their own libraries. Python supplies this.
-  TableReader table_reader;
+  std::function<Dataset(const TableSource&)> table_reader;
 };
 
 /// An ordered table of rows. Immutable, cheap to copy, and safe to read from any thread.
@@ -171,6 +175,8 @@ class Dataset {
   Dataset take(std::span<const std::int64_t> rows) const;
   /// With these columns added, or put in place of those of the same names.
   Dataset with_columns(const NamedColumns& columns) const;
+  /// With only these columns, in this order.
+  Dataset select(std::span<const std::string> names) const;
   /// With `label` as each row's position in `classes`, and `class` as its name.
   Dataset with_classes(std::span<const std::string> classes) const;
   /// With one of these for each source.
@@ -192,8 +198,8 @@ class Dataset {
   std::string locate(const Column& column, std::int64_t row) const;
   /// What a cell names or holds: one piece of media, or any number for a column of lists. Throws as locate().
   std::vector<Media> media(const Column& column, std::int64_t row) const;
-  /// What to open media() with. Never null. Where sources differ in their storage, this is the first that
-  /// was given, and the remote media of the others have openers that use their own.
+  /// What to open media() with. Never null. Where sources differ in their storage, the remote media of those
+  /// with another have openers that use their own.
   const std::shared_ptr<const Storage>& storage() const;
   /// Each source's own storage; null where none was given.
   const std::vector<std::shared_ptr<const Storage>>& storages() const;

@@ -30,6 +30,7 @@ struct StorageHandle {
 void bind_storage(nb::module_& module);
 void bind_dataset(nb::module_& module);
 void bind_hooks(nb::module_& module);
+void bind_tables(nb::module_& module);
 void bind_fields(nb::module_& module);
 void bind_video_reader(nb::module_& module);
 void bind_loader(nb::module_& module);

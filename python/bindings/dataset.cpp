@@ -123,15 +123,27 @@ std::vector<std::string> texts_of(const std::vector<nb::str>& texts) {
 using Text = std::optional<nb::str>;
 using Texts = std::optional<std::vector<nb::str>>;
 
-Dataset open(const nb::str& source, const Text& format, const Texts& names, std::optional<bool> header,
-             const Text& delimiter, std::optional<char> decimal, const Texts& classes, const Text& root) {
-  OpenOptions options{.header = header, .decimal = decimal};
+using Storages = std::vector<StorageHandle>;
+
+OpenOptions options_of(const Text& format, const Texts& names, std::optional<bool> header,
+                       const Text& delimiter, std::optional<char> decimal, const Texts& classes,
+                       const Texts& columns, const Text& root, const Text& version,
+                       const StorageHandle& storage, const nb::object& read_table) {
+  OpenOptions options{.header = header, .decimal = decimal, .storage = storage.storage};
   if (format) options.format = from_python(*format);
   if (names) options.names = texts_of(*names);
   if (delimiter) options.delimiter = from_python(*delimiter);
   if (classes) options.classes = texts_of(*classes);
+  if (columns) options.columns = texts_of(*columns);
   if (root) options.root = from_python(*root);
-  return released([&, path = from_python(source)] { return Dataset::open(path, options); });
+  if (version) options.version = from_python(*version);
+  options.table_reader = [reader = Held(read_table)](const TableSource& table) {
+    return reader.use([&](const nb::object& read) {
+      return nb::cast<Dataset>(read(to_python(table.format), to_python(table.folder), list_of(table.files),
+                                    to_python(table.root)));
+    });
+  };
+  return options;
 }
 
 void bind_column(nb::module_& module) {
@@ -172,6 +184,10 @@ void bind_column(nb::module_& module) {
            [](const Column& self) {
              return view_of(self, self.list_offsets().data(), self.list_offsets().size());
            })
+      .def("blob_indices",
+           [](const Column& self) {
+             return view_of(self, self.blob_indices().data(), self.blob_indices().size());
+           })
       .def("spelling",
            [](const Column& self) {
              return self.spelling() != nullptr ? std::optional(*self.spelling()) : std::nullopt;
@@ -191,9 +207,20 @@ void bind_column(nb::module_& module) {
 void bind_dataset(nb::module_& module) {
   using namespace nb::literals;
   bind_column(module);
+  nb::class_<OpenOptions>(module, "OpenOptions")
+      .def(nb::new_(&options_of), "format"_a.none(), "names"_a.none(), "header"_a.none(),
+           "delimiter"_a.none(), "decimal"_a.none(), "classes"_a.none(), "columns"_a.none(), "root"_a.none(),
+           "version"_a.none(), "storage"_a, "read_table"_a);
   nb::class_<Dataset>(module, "Dataset")
-      .def_static("open", open, "source"_a, "format"_a.none(), "names"_a.none(), "header"_a.none(),
-                  "delimiter"_a.none(), "decimal"_a.none(), "classes"_a.none(), "root"_a.none())
+      .def_static("open",
+                  [](const nb::str& source, const OpenOptions& options) {
+                    return released([&, path = from_python(source)] { return Dataset::open(path, options); });
+                  })
+      .def_static(
+          "open_shards",
+          [](const std::vector<nb::str>& sources, const OpenOptions& options) {
+            return released([&, paths = texts_of(sources)] { return Dataset::open_shards(paths, options); });
+          })
       .def_static("from_columns",
                   [](const PythonColumns& columns, const nb::str& root) {
                     return Dataset::from_columns(named(columns), from_python(root));
@@ -211,6 +238,19 @@ void bind_dataset(nb::module_& module) {
       .def("column_names", [](const Dataset& self) { return list_of(self.column_names()); })
       .def("column", [](const Dataset& self, const nb::str& name) { return self.column(from_python(name)); })
       .def("roots", [](const Dataset& self) { return list_of(self.roots()); })
+      .def("versions", [](const Dataset& self) { return list_of(self.versions()); })
+      .def("with_versions",
+           [](const Dataset& self, const std::vector<nb::str>& versions) {
+             return self.with_versions(texts_of(versions));
+           })
+      .def("with_storages",
+           [](const Dataset& self, const Storages& handles) {
+             std::vector<std::shared_ptr<const Storage>> storages;
+             for (const StorageHandle& handle : handles) storages.push_back(handle.storage);
+             return self.with_storages(std::move(storages));
+           })
+      .def("select", [](const Dataset& self,
+                        const std::vector<nb::str>& names) { return self.select(texts_of(names)); })
       .def("sources",
            [](const Dataset& self) { return view_of(self, self.sources().data(), self.sources().size()); })
       .def("take",

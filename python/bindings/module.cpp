@@ -47,6 +47,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   watch_for_exit();
   bind_storage(module);
   bind_dataset(module);
+  bind_tables(module);
   bind_fields(module);
   bind_hooks(module);
   bind_video_reader(module);

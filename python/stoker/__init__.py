@@ -14,6 +14,7 @@ from stoker._pipeline import load_fields, load_pipeline, pipeline_schema
 from stoker._reader import VideoReader
 from stoker._samples import Samples
 from stoker._spec import Col
+from stoker._stored import StoredBytes
 
 __all__ = [
     "At",
@@ -46,6 +47,7 @@ __all__ = [
     "StorageError",
     "Tensor",
     "TensorInfo",
+    "StoredBytes",
     "TimeoutError",
     "Uniform",
     "Video",

@@ -3,13 +3,15 @@
 import itertools
 import numbers
 import os
-from collections.abc import Iterable, KeysView, Mapping, Set
+from collections.abc import Iterable, KeysView, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
+from stoker._storage import Storage
+from stoker._stored import StoredBytes, cells_of_bytes, column_of_stored
 
 _Bytes = bytes | bytearray | memoryview
 
@@ -42,7 +44,7 @@ def column_of(name: str, values: Any) -> _core.Column:
         return _core.Column.of_texts(cells)
     if any(issubclass(kind, list | tuple | range | np.ndarray) or _is_tensor(kind) for kind in kinds):
         return _lists(name, cells)
-    if any(issubclass(kind, _Bytes) for kind in kinds):
+    if any(issubclass(kind, _Bytes | StoredBytes) for kind in kinds):
         return _bytes(name, cells)
     if any(issubclass(kind, str | os.PathLike) for kind in kinds) or kinds == {type(None)}:
         return _core.Column.of_texts([_text(name, row, cell) for row, cell in enumerate(cells)])
@@ -90,12 +92,21 @@ def _lists(name: str, cells: list[Any]) -> _core.Column:
 
 
 def _bytes(name: str, cells: list[Any]) -> _core.Column:
-    """Cells of bytes, with any paths among them."""
-    held = np.array([isinstance(cell, _Bytes) or _is_missing(cell) for cell in cells], bool)
-    blobs = [b"" if _is_missing(cells[row]) else bytes(cells[row]) for row in np.flatnonzero(held)]
-    paths = [_text(name, int(row), cells[row], "bytes") for row in np.flatnonzero(~held)]
-    joined = _core.Column.concat([_core.Column.of_bytes(blobs), _core.Column.of_texts(paths)], name)
-    return joined.take(np.argsort(np.argsort(~held, kind="stable")))
+    """Cells of bytes, with any stored cells and paths among them."""
+    blobs, stored, paths = [], [], []
+    kinds = np.empty(len(cells), np.int8)
+    for row, cell in enumerate(cells):
+        if isinstance(cell, _Bytes) or _is_missing(cell):
+            kinds[row] = 0
+            blobs.append(b"" if _is_missing(cell) else bytes(cell))
+        elif isinstance(cell, StoredBytes):
+            kinds[row] = 1
+            stored.append(cell)
+        else:
+            kinds[row] = 2
+            paths.append(_text(name, row, cell, "bytes"))
+    parts = [_core.Column.of_bytes(blobs), column_of_stored(name, stored), _core.Column.of_texts(paths)]
+    return _core.Column.concat(parts, name).take(np.argsort(np.argsort(kinds, kind="stable")))
 
 
 def _text(name: str, row: int, cell: object, held: str = "text") -> str:
@@ -120,11 +131,11 @@ def _too_large(name: str) -> ValueError:
     return ValueError(f"column {name!r} holds a number beyond 64 bits; pass it as text")
 
 
-def array_of(column: _core.Column) -> NDArray[Any]:
+def array_of(column: _core.Column, storages: Sequence[Storage]) -> NDArray[Any]:
     """The cells. Lists of numbers are the rows of a matrix if they have one length, and else arrays."""
     cells: Any
     if column.is_list():
-        items, offsets = array_of(column.items()), column.list_offsets()
+        items, offsets = array_of(column.items(), storages), column.list_offsets()
         lengths = np.diff(offsets)
         if column.holds_media():
             items = items.tolist()
@@ -132,32 +143,10 @@ def array_of(column: _core.Column) -> NDArray[Any]:
             return items.reshape(len(lengths), lengths[0])
         cells = (items[start:end] for start, end in itertools.pairwise(offsets.tolist()))
     elif column.holds_media():
-        cells = column.values()
+        cells = cells_of_bytes(column, storages) if column.is_bytes() else column.values()
     else:
         return np.asarray(column.values())
     return np.fromiter(cells, object, len(column))
-
-
-def pack(column: _core.Column) -> Any:
-    """Arrays that pickle without a Python object for each cell."""
-    if column.is_list():
-        spelling = column.spelling()
-        return {
-            "items": pack(column.items()),
-            "offsets": column.list_offsets(),
-            "spelling": None if spelling is None else pack(spelling),
-        }
-    return (column.text_bytes(), column.text_offsets()) if column.is_text() else column.values()
-
-
-def unpack(name: str, packed: Any) -> _core.Column:
-    """The inverse of `pack`."""
-    if isinstance(packed, dict):
-        spelling = None if packed["spelling"] is None else unpack(name, packed["spelling"])
-        return _core.Column.of_lists(unpack(name, packed["items"]), packed["offsets"], spelling)
-    if isinstance(packed, list):
-        return _bytes(name, packed)
-    return _core.Column.of_packed_texts(*packed) if isinstance(packed, tuple) else _numbers(name, packed)
 
 
 def bucket_values(columns: Iterable[tuple[str, _core.Column]]) -> dict[str, Any]:

@@ -1,18 +1,46 @@
 """Datasets: ordered tables whose rows name media."""
 
+import numbers
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from stoker import _core
-from stoker._columns import array_of, column_of, is_ordered, pack, unpack
+from stoker._columns import array_of, column_of, is_ordered
+from stoker._pickling import pack, unpack
+from stoker._storage import Storage, native_storage
+from stoker._stored import storage_among
+from stoker._tables import Table, read_table
 
 StrPath = str | os.PathLike[str]
-Format = Literal["folder", "files", "frames", "csv", "tsv", "list", "json", "jsonl"]
+Format = Literal[
+    "folder",
+    "files",
+    "frames",
+    "csv",
+    "tsv",
+    "list",
+    "json",
+    "jsonl",
+    "tar",
+    "parquet",
+    "arrow",
+    "delta",
+    "iceberg",
+    "hudi",
+]
+Version = int | str
+
+_SHARD = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz|parquet|parq|pq|arrows?|feather)($|\?)", re.IGNORECASE)
+
+
+class ArrowStream(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> object: ...
 
 
 class Dataset:
@@ -20,36 +48,51 @@ class Dataset:
 
     __module__ = "stoker"
 
-    def __init__(self, native: _core.Dataset) -> None:
+    def __init__(self, native: _core.Dataset, storages: Sequence[Storage] = ()) -> None:
         if not isinstance(native, _core.Dataset):
             raise TypeError("a Dataset is made by stoker.open(source)")
         self._native = native
+        # One for each source: those that `native` holds, as objects that pickle.
+        self._storages = list(storages) or [native_storage(None)] * len(native.roots())
         self._arrays: dict[str, NDArray[Any]] = {}
 
     def __len__(self) -> int:
         return len(self._native)
 
     def __repr__(self) -> str:
-        return f"<stoker.Dataset of {len(self):,} rows: {', '.join(self.columns)}>"
+        versions = ", ".join(filter(None, self._native.versions()))
+        at = f" at version {versions}" if versions else ""
+        return f"<stoker.Dataset of {len(self):,} rows{at}: {', '.join(self.columns)}>"
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The rows as a stream of Arrow's C interface, as `pyarrow.table(data)` and its like ask for it."""
+        return _core.to_arrow(self._native)
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        """A column, as a read-only array of int64, float64, bool, or objects: `str`, `bytes` or lists."""
+        """A column, as a read-only array of int64, float64, bool, or objects: `str`, bytes or lists."""
         if not isinstance(name, str):
             raise TypeError("a Dataset is indexed by a column's name; choose rows with take() or filter()")
         # Kept, so that `data["path"][i]` in a loop does not convert the column at every turn.
         if name not in self._arrays:
-            array = array_of(self._native.column(name))
+            array = array_of(self._native.column(name), self._storages)
             array.flags.writeable = False
             self._arrays[name] = array
         return self._arrays[name]
 
     def __getstate__(self) -> dict[str, Any]:
-        columns = [(name, pack(self._native.column(name))) for name in self.columns]
-        return {"columns": columns, "roots": self.roots, "sources": self._native.sources()}
+        return {
+            "columns": [(name, pack(self._native.column(name), self._storages)) for name in self.columns],
+            "roots": self.roots,
+            "sources": self._native.sources(),
+            "versions": self._native.versions(),
+            "storages": self._storages,
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         columns = [(name, unpack(name, packed)) for name, packed in state["columns"]]
-        self._native = _core.Dataset.from_sources(columns, state["roots"], state["sources"])
+        native = _core.Dataset.from_sources(columns, state["roots"], state["sources"])
+        self._native = native.with_versions(state["versions"]).with_storages(state["storages"])
+        self._storages = state["storages"]
         self._arrays = {}
 
     @property
@@ -74,6 +117,18 @@ class Dataset:
         return list(self._native.roots())
 
     @property
+    def version(self) -> Version | None:
+        """The snapshot that was read, as `version=` takes it; None if there is none, or several."""
+        versions = set(self.versions)
+        return versions.pop() if len(versions) == 1 else None
+
+    @property
+    def versions(self) -> list[Version | None]:
+        """The version of each source that `stoker.concat` joined."""
+        texts = self._native.versions()
+        return [int(text) if re.fullmatch(r"0|-?[1-9][0-9]*", text) else text or None for text in texts]
+
+    @property
     def sources(self) -> NDArray[np.int32]:
         """For each row, which of the joined sources it came from."""
         sources: NDArray[np.int32] = self._native.sources()
@@ -94,7 +149,7 @@ class Dataset:
         """These rows, in this order. Rows may repeat, and negative ones count from the end."""
         if isinstance(rows, slice):
             rows = np.arange(*rows.indices(len(self)))
-        return Dataset(self._native.take(self._positions(rows)))
+        return Dataset(self._native.take(self._positions(rows)), self._storages)
 
     def filter(self, keep: ArrayLike | Callable[[dict[str, Any]], object]) -> "Dataset":
         """The rows to keep, by a boolean for each row or by a function of the row's dict.
@@ -113,15 +168,15 @@ class Dataset:
         return self.take(np.flatnonzero(mask))
 
     def probe(self, column: str = "path", *, threads: int | None = None) -> "Dataset":
-        """Opens each video once, and adds the columns frames, fps, duration, height, width and error.
+        """Opens each video or image once, and adds frames, fps, duration, height, width and error.
 
         `error` is "" or says why the file cannot be read. Columns that have these names are replaced.
 
         Args:
             column: The column that names the videos.
-            threads: By default one for each core. A network file system gains from more.
+            threads: By default one for each core, or 32 for URLs. A network file system gains from more.
         """
-        return Dataset(self._native.probe(column, threads))
+        return Dataset(self._native.probe(column, threads), self._storages)
 
     def _positions(self, rows: Iterable[int]) -> NDArray[np.int64]:
         if not is_ordered(rows):
@@ -138,7 +193,7 @@ class Dataset:
 
 
 def open(
-    source: StrPath | Iterable[StrPath] | Mapping[str, Any],
+    source: StrPath | Iterable[StrPath] | Mapping[str, Any] | ArrowStream,
     *,
     format: Format | None = None,
     names: Iterable[str] | None = None,
@@ -146,30 +201,48 @@ def open(
     delimiter: str | None = None,
     decimal: Literal[".", ","] | None = None,
     classes: Iterable[str] | None = None,
+    columns: Iterable[str] | None = None,
     root: StrPath | None = None,
+    version: Version | None = None,
+    storage: Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Opens a dataset, without opening any of its media. Each option overrides what is otherwise detected.
 
     Args:
-        source: A folder, a manifest (delimited text, JSON Lines or a JSON array), one media file, a list of
-            paths, or a dict of columns.
-        format: What the source is. "files" is a folder whose metadata files are ignored, and "list" is one
-            path a line.
+        source: The path or URL of a folder, a manifest (delimited text, JSON Lines or a JSON array), tar
+            shards, a table (Parquet, Arrow, Delta, Iceberg or Hudi) or one media file; a pattern with `*` or
+            `{000..099}`; a list of paths; a dict of columns; or anything with `__arrow_c_stream__`.
+        format: What the source is. "files" is a folder whose metadata files are ignored, "frames" one whose
+            sub-folders each hold a video's pictures, and "list" is one path a line.
         names: The columns' names, in place of a header's.
         header: Whether the manifest has a header.
         delimiter: What parts the cells. " " stands for any run of spaces and tabs.
         decimal: The decimal mark.
         classes: The class names in the order of their labels, so that a split which lacks a class does not
             shift the others.
+        columns: The columns to keep. Shards and tables do not read the others.
         root: What relative paths resolve against. By default the folder, the manifest's folder, or for a
             list or a dict the working directory.
+        version: The snapshot of a Delta, Iceberg or Hudi table. By default the latest.
+        storage: Endpoints and credentials, for the source and for its media. By default those of the
+            environment.
 
     Raises:
         DataError: The source is missing, damaged or ambiguous.
+        StorageError: A store failed.
+        ImportError: The table's format needs a library that is not installed.
     """
-    class_names = _texts("classes", classes)
+    class_names, column_names = _texts("classes", classes), _texts("columns", columns)
     root = None if root is None else os.fsdecode(root)
-    if isinstance(source, str | os.PathLike):
+    if isinstance(version, bool) or not isinstance(version, str | numbers.Integral | None):
+        raise TypeError(f"version must be a number or text, not {type(version).__name__}")
+    pinned = None if version is None else str(version)
+    if isinstance(source, Iterator) and not hasattr(source, "__arrow_c_stream__"):
+        source = list(source)
+    stores = native_storage(storage_among(source) if storage is None else storage)
+
+    shards = _shards_in(source, format)
+    if shards is not None or isinstance(source, str | os.PathLike):
         if header is not None and not isinstance(header, bool):
             raise TypeError(f"header must be True or False, not {header!r}")
         if decimal not in (None, ".", ","):
@@ -177,10 +250,15 @@ def open(
         for option, value in {"format": format, "delimiter": delimiter}.items():
             if not isinstance(value, str | None):
                 raise TypeError(f"{option} must be text, not {type(value).__name__}")
-        path, column_names = os.fsdecode(source), _texts("names", names)
-        return Dataset(
-            _core.Dataset.open(path, format, column_names, header, delimiter, decimal, class_names, root)
-        )
+
+        def read(format: str, folder: str, files: list[str], root: str) -> _core.Dataset:
+            return read_table(format, Table(folder, files, root, stores, pinned, column_names))
+
+        for_text = _texts("names", names), header, delimiter, decimal
+        options = _core.OpenOptions(format, *for_text, class_names, column_names, root, pinned, stores, read)
+        if isinstance(source, str | os.PathLike):
+            return Dataset(_core.Dataset.open(os.fsdecode(source), options), [stores])
+        return Dataset(_core.Dataset.open_shards(shards or [], options), [stores])
 
     for_files = {
         "format": format,
@@ -188,14 +266,19 @@ def open(
         "header": header,
         "delimiter": delimiter,
         "decimal": decimal,
+        "version": version,
     }
     for option, given in for_files.items():
         if given is not None:
             raise ValueError(
                 f"{option}= is for files and folders, but the source is a {type(source).__name__}"
             )
-    native = _core.Dataset.from_columns(_columns_of(source), root or "")
-    return Dataset(native if class_names is None else native.with_classes(class_names))
+    native = _dataset_of(source, root or "")
+    if column_names is not None:
+        native = native.select(column_names)
+    if class_names is not None:
+        native = native.with_classes(class_names)
+    return Dataset(native.with_storages([stores]), [stores])
 
 
 def concat(datasets: Iterable[Dataset]) -> Dataset:
@@ -207,7 +290,11 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
     parts = list(datasets) if is_ordered(datasets) else None
     if parts is None or not all(isinstance(part, Dataset) for part in parts):
         raise TypeError("concat takes a list of Datasets")
-    return Dataset(_core.Dataset.concat([part._native for part in parts]))
+    # Sources that are reached in the same way share one storage, and with it a loader's cache.
+    storages: list[Storage] = []
+    for own in (storage for part in parts for storage in part._storages):
+        storages.append(next((other for other in storages if other._options == own._options), own))
+    return Dataset(_core.Dataset.concat([part._native for part in parts]).with_storages(storages), storages)
 
 
 def _texts(option: str, values: Iterable[str] | None) -> list[str] | None:
@@ -219,9 +306,26 @@ def _texts(option: str, values: Iterable[str] | None) -> list[str] | None:
     return [str(text) for text in texts]
 
 
-def _columns_of(source: object) -> list[tuple[str, _core.Column]]:
+def _shards_in(source: object, format: str | None) -> list[str] | None:
+    """The files, if the source is a list of shards and not of media."""
+    if not isinstance(source, list | tuple) or not source:
+        return None
+    is_shard = _SHARD.search if format is None else lambda _: format in ("tar", "parquet", "arrow")
+    if all(isinstance(path, str | os.PathLike) and is_shard(os.fsdecode(path)) for path in source):
+        return list(map(os.fsdecode, source))
+    return None
+
+
+def _dataset_of(source: object, root: str) -> _core.Dataset:
+    if isinstance(source, Dataset):
+        raise TypeError("the source is a Dataset already")
     if isinstance(source, Mapping):
-        return [(name, column_of(name, source[name])) for name in _texts("the keys", list(source)) or []]
+        names = _texts("the keys", list(source)) or []
+        return _core.Dataset.from_columns([(name, column_of(name, source[name])) for name in names], root)
+    # A pandas Series would need pyarrow for its stream.
+    is_table = getattr(source, "ndim", 2) != 1
+    if is_table and hasattr(source, "__arrow_c_stream__"):
+        return _core.from_arrow(source, root)
     if hasattr(source, "columns") or hasattr(source, "column_names"):
         raise TypeError(f"Stoker does not read a {type(source).__name__}; pass its columns as a dict")
     if not is_ordered(source):
@@ -229,4 +333,4 @@ def _columns_of(source: object) -> list[tuple[str, _core.Column]]:
     paths = column_of("path", source)
     if not paths.holds_media():
         raise TypeError("a list must hold paths or bytes, not numbers")
-    return [("path", paths)]
+    return _core.Dataset.from_columns([("path", paths)], root)

@@ -4,42 +4,74 @@
 
 #include <utility>
 
+#include "stoker/errors.h"
+
 namespace stoker {
 namespace {
 
-class CellBlobs final : public Blobs {
+// Costs nothing to make, unlike a real one.
+class NoStorage final : public Storage {
  public:
-  CellBlobs(Column cells, bool are_paths)
-      : cells_(std::make_shared<Column>(std::move(cells))), are_paths_(are_paths) {}
+  std::shared_ptr<ByteSource> open(const std::string& location) const override {
+    throw DataError(location, "is a path that only its dataset can resolve");
+  }
+};
 
-  std::int64_t size() const override { return cells_->size(); }
+// `cell_at` owns the cells.
+template <typename CellAt>
+class HeldBlobs final : public Blobs, public std::enable_shared_from_this<HeldBlobs<CellAt>> {
+ public:
+  HeldBlobs(std::int64_t size, CellAt cell_at, bool are_paths)
+      : size_(size), cell_at_(std::move(cell_at)), are_paths_(are_paths) {}
+
+  std::int64_t size() const override { return size_; }
+  std::shared_ptr<const Storage> storage() const override { return std::make_shared<NoStorage>(); }
 
   Media media(std::int64_t index) const override {
-    const std::string_view cell = cells_->text_at(index);
+    const std::string_view cell = cell_at_(index);
     if (are_paths_) return {std::string(cell)};
-    return {"", [cell, owner = cells_](const Storage&) {
+    return {"", [cell, owner = this->shared_from_this()](const Storage&) {
               return memory_source(std::as_bytes(std::span(cell)), owner);
             }};
   }
 
   std::uint64_t digest(std::int64_t index) const override {
-    const std::string_view cell = cells_->text_at(index);
+    const std::string_view cell = cell_at_(index);
     return cell.empty() ? 0 : XXH3_64bits_withSeed(cell.data(), cell.size(), are_paths_ ? 1 : 0);
   }
 
  private:
-  std::shared_ptr<const Column> cells_;
+  std::int64_t size_;
+  CellAt cell_at_;
   bool are_paths_;
 };
 
-}  // namespace
-
-std::shared_ptr<const Blobs> blobs_in_memory(Column cells) {
-  return std::make_shared<CellBlobs>(std::move(cells), /*are_paths=*/false);
+std::shared_ptr<const Blobs> blobs_of_texts(Column cells, bool are_paths) {
+  const std::int64_t size = cells.size();
+  auto cell_at = [cells = std::move(cells)](std::int64_t index) { return cells.text_at(index); };
+  return std::make_shared<HeldBlobs<decltype(cell_at)>>(size, std::move(cell_at), are_paths);
 }
 
-std::shared_ptr<const Blobs> blobs_at_paths(Column paths) {
-  return std::make_shared<CellBlobs>(std::move(paths), /*are_paths=*/true);
+}  // namespace
+
+std::shared_ptr<const Blobs> blobs_in_memory(Column cells) { return blobs_of_texts(std::move(cells), false); }
+std::shared_ptr<const Blobs> blobs_at_paths(Column paths) { return blobs_of_texts(std::move(paths), true); }
+
+std::shared_ptr<const Blobs> blobs_in_memory(std::vector<std::string_view> cells,
+                                             std::shared_ptr<const void> owner) {
+  const std::int64_t size = std::ssize(cells);
+  auto cell_at = [cells = std::move(cells), owner = std::move(owner)](std::int64_t index) {
+    return cells.at(index);
+  };
+  return std::make_shared<HeldBlobs<decltype(cell_at)>>(size, std::move(cell_at), false);
+}
+
+std::shared_ptr<ByteSource> open_unchanged(const Storage& storage, const std::string& location,
+                                           const std::string& version) {
+  auto source = storage.open(location);
+  if (source->identity().version != version)
+    throw DataError(source->name(), "has changed since the dataset was opened; open the dataset again");
+  return source;
 }
 
 std::string read_whole(const ByteSource& source) {

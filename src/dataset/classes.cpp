@@ -17,6 +17,7 @@ namespace stoker {
 void number_classes(NamedColumns& columns, std::span<const std::string> classes, const std::string& source) {
   const Column* found_column = find_column(columns, "class");
   if (found_column == nullptr) found_column = find_column(columns, "label");
+  if (found_column == nullptr) found_column = find_column(columns, "cls");
   if (found_column == nullptr) {
     throw std::invalid_argument(
         fmt::format("classes= needs a column 'label' or 'class', but {} has neither", source));

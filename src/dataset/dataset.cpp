@@ -17,33 +17,16 @@
 namespace stoker {
 namespace {
 
-// A cell's bytes, under the name that their row gives them.
-class Renamed final : public ByteSource {
- public:
-  Renamed(std::shared_ptr<ByteSource> source, std::string name)
-      : source_(std::move(source)), name_(std::move(name)) {}
-
-  const std::string& name() const override { return name_; }
-  std::uint64_t size() const override { return source_->size(); }
-  Identity identity() const override { return source_->identity(); }
-  std::size_t read_at(std::uint64_t offset, std::span<std::byte> out) const override {
-    return source_->read_at(offset, out);
-  }
-
- private:
-  std::shared_ptr<ByteSource> source_;
-  std::string name_;
-};
-
 Media named(const Media& media, const std::string& name) {
   return {name, [opener = media.opener, name](const Storage& storage) -> std::shared_ptr<ByteSource> {
             if (!opener) throw DataError(name, "the cell is empty");
-            return std::make_shared<Renamed>(opener(storage), name);
+            const auto source = opener(storage);
+            return slice_source(source, {0, source->size()}, name);
           }};
 }
 
 Media bound_to(const Media& media, const std::shared_ptr<const Storage>& storage) {
-  return {media.location, [media, storage](const Storage&) { return media.open(*storage); }};
+  return {without_secrets(media.location), [media, storage](const Storage&) { return media.open(*storage); }};
 }
 
 }  // namespace
@@ -55,6 +38,7 @@ struct Dataset::Data {
   std::vector<std::string> roots;
   std::vector<std::string> versions;
   std::vector<std::shared_ptr<const Storage>> storages;
+  std::shared_ptr<const Storage> given_storage;  // One of those, or null.
   std::shared_ptr<const Storage> storage;
   // Both are empty when there is one source.
   std::vector<std::int32_t> sources;
@@ -112,9 +96,12 @@ Dataset Dataset::assemble(NamedColumns columns, std::vector<std::string> roots,
   for (std::string& root : roots) root = absolute_root(root);
   data->roots = std::move(roots);
   data->versions = std::move(versions);
-  const auto given =
-      std::find_if(storages.begin(), storages.end(), [](const auto& storage) { return storage != nullptr; });
-  data->storage = given == storages.end() ? default_storage() : *given;
+  // The storage of a local folder says least about how to reach other places.
+  for (std::size_t i = 0; i < storages.size() && !data->given_storage; ++i) {
+    if (is_remote(data->roots[i])) data->given_storage = storages[i];
+  }
+  for (std::size_t i = 0; i < storages.size() && !data->given_storage; ++i) data->given_storage = storages[i];
+  data->storage = data->given_storage ? data->given_storage : default_storage();
   data->storages = std::move(storages);
   return Dataset(std::move(data));
 }
@@ -153,6 +140,19 @@ Dataset Dataset::take(std::span<const std::int64_t> rows) const {
 Dataset Dataset::with_columns(const NamedColumns& columns) const {
   NamedColumns table = this->columns();
   for (const auto& [name, column] : columns) set_column(table, name, column);
+  return assemble(std::move(table), roots(), data_->sources, versions(), storages());
+}
+
+Dataset Dataset::select(std::span<const std::string> names) const {
+  if (names.empty()) throw std::invalid_argument("columns cannot be empty");
+  NamedColumns table;
+  for (const std::string& name : names) {
+    const auto index = find_name(data_->names, name);
+    if (!index)
+      throw std::invalid_argument(
+          fmt::format("columns= names '{}', but the source has no such column", name));
+    table.emplace_back(data_->names[*index], data_->columns[*index]);
+  }
   return assemble(std::move(table), roots(), data_->sources, versions(), storages());
 }
 
@@ -227,7 +227,7 @@ std::vector<Media> Dataset::media(const Column& column, std::int64_t row) const 
   const std::shared_ptr<const Storage>& own = data_->storages[source];
   for (std::int64_t item = first; item < end; ++item) {
     Media& media = all.emplace_back(media_of(item));
-    if (is_url(media.location) && storage() != (own ? own : default_storage()))
+    if (own != data_->given_storage && is_remote(media.location))
       media = bound_to(media, own ? own : default_storage());
   }
   return all;

@@ -3,21 +3,22 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <map>
 #include <stdexcept>
 #include <unordered_set>
 
+#include "base/threads.h"
 #include "dataset/columns.h"
 #include "dataset/folder_walk.h"
 #include "dataset/manifest.h"
-#include "dataset/manifest_limits.h"
 #include "dataset/media_path.h"
+#include "dataset/parallel.h"
 #include "dataset/rows.h"
 #include "dataset/text.h"
 #include "dataset/text_cells.h"
 #include "dataset/text_stream.h"
 #include "stoker/errors.h"
+#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -40,7 +41,7 @@ void keep_main_kind(Files& files) {
 }
 
 // Each folder that holds pictures takes their place.
-Files folders_of_frames(const Files& files, const std::filesystem::path& folder) {
+Files folders_of_frames(const Files& files, const std::string& folder) {
   Files folders;
   std::unordered_set<std::string_view> seen;
   for (const auto& file : files) {
@@ -65,10 +66,7 @@ std::string_view folder_at(std::string_view path, int level) {
   }
 }
 
-bool is_split(std::string_view path) {
-  return is_one_of(folder_at(path, 0),
-                   {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"});
-}
+bool is_split(std::string_view path) { return names_split(folder_at(path, 0)); }
 
 Column column_of(const Files& files, auto text_of) {
   TextCells cells;
@@ -95,20 +93,21 @@ Column labels_of(const Column& classes) {
   return Column::of_ints(std::move(labels));
 }
 
-std::string read_caption(const std::string& path) {
-  const auto source = default_storage()->open(path);
-  if (source->size() > kMaxRowBytes) {
-    throw DataError(path,
-                    fmt::format("is longer than the limit of {} MiB for a caption", kMaxRowBytes >> 20));
-  }
-  std::string text;
-  for (TextStream stream(*source); stream.read(text);) {
-  }
-  return std::string(trim(text));
+Column captions_of(const Files& files, const std::string& folder,
+                   const std::shared_ptr<const Storage>& storage) {
+  const auto texts = std::make_shared<std::vector<std::string>>();
+  for (const auto& file : files)
+    texts->push_back(file.caption.empty() ? "" : join_location(folder, file.caption));
+  for_each_in_parallel(texts->size(), is_remote(folder) ? kRemoteThreads : usable_cores(),
+                       [texts, storage](std::size_t i) {
+                         std::string& text = (*texts)[i];
+                         if (!text.empty()) text = read_text(*storage->open(text));
+                       });
+  return Column::of_texts(*texts);
 }
 
-NamedColumns columns_of_files(Files files, const std::filesystem::path& folder, const OpenOptions& options) {
-  refuse_table_options(options, fmt::format("{} is a folder without a metadata file", folder.string()));
+NamedColumns columns_of_files(Files files, const std::string& folder, const OpenOptions& options) {
+  refuse_table_options(options, fmt::format("{} is a folder without a metadata file", folder));
   if (files.empty()) throw DataError(folder, "holds no videos, images or other media, at any depth");
   if (options.format == "frames") files = folders_of_frames(files, folder);
   keep_main_kind(files);
@@ -125,26 +124,25 @@ NamedColumns columns_of_files(Files files, const std::filesystem::path& folder, 
     columns.emplace_back("label", labels_of(classes));
     columns.emplace_back("class", classes);
   } else if (options.classes) {
-    throw DataError(folder / loose->path, "is in no class's folder, so classes= cannot give it a label");
+    throw DataError(join_location(folder, loose->path),
+                    "is in no class's folder, so classes= cannot give it a label");
   }
   if (has_splits)
     columns.emplace_back("split", column_of(files, [](const auto& file) { return folder_at(file.path, 0); }));
   if (any([](const auto& file) { return !file.caption.empty(); })) {
-    columns.emplace_back("caption", column_of(files, [&](const auto& file) {
-                           return file.caption.empty() ? "" : read_caption(folder / file.caption);
-                         }));
+    columns.emplace_back("caption", captions_of(files, folder, options.storage));
   }
   return columns;
 }
 
-NamedColumns columns_of_metadata(const std::string& name, const std::filesystem::path& folder,
-                                 OpenOptions options) {
-  const std::string path = folder / name;
-  if (is_one_of(extension_of(name), {"parquet"})) {
-    throw DataError(path, fmt::format("is a Parquet file, which Stoker does not read; {}", kIgnoreMetadata));
-  }
+NamedColumns columns_of_metadata(const std::string& name, const std::string& folder, OpenOptions options) {
+  const std::string location = join_location(folder, name);
+  const std::string path = without_secrets(location);
   options.format.reset();
-  NamedColumns columns = read_manifest(*default_storage()->open(path), options);
+  NamedColumns columns =
+      shard_format_of(name) == "parquet"
+          ? read_table({"parquet", folder_of(location), {location}, folder_of(location)}, options).columns()
+          : read_manifest(*options.storage->open(location), options);
   const Column* paths = find_column(columns, "path");
   if (paths == nullptr) {
     throw DataError(path, fmt::format("has no column 'file_name' or 'path'; open it by its own name, or {}",
@@ -170,8 +168,20 @@ NamedColumns columns_of_metadata(const std::string& name, const std::filesystem:
 
 }  // namespace
 
-NamedColumns read_folder(const std::string& folder, const OpenOptions& options) {
-  FolderContents contents = walk_folder(folder, options.format != "files" && options.format != "frames");
+Dataset read_table(const TableSource& source, const OpenOptions& options) {
+  const std::string name = without_secrets(source.files.empty() ? source.folder : source.files.front());
+  refuse_table_options(options, fmt::format("{} is a table", name));
+  if (!options.table_reader) {
+    throw DataError(name, fmt::format("is a table in the format '{}', which takes Python or a table_reader",
+                                      source.format));
+  }
+  const Dataset table = options.table_reader(source);
+  NamedColumns columns = table.columns();
+  offer_file_name_as_path(columns);
+  return Dataset::from_columns(std::move(columns), source.root).with_versions(table.versions());
+}
+
+NamedColumns read_folder(const std::string& folder, FolderContents contents, const OpenOptions& options) {
   if (contents.metadata.empty()) return columns_of_files(std::move(contents.media), folder, options);
   // A picture may only illustrate the data set's description.
   const auto is_unlisted = [](const auto& file) {

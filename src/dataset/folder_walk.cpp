@@ -15,6 +15,7 @@
 #include "dataset/rows.h"
 #include "dataset/text.h"
 #include "stoker/errors.h"
+#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -29,12 +30,6 @@ struct Entry {
 struct CloseFolder {
   void operator()(DIR* folder) const { ::closedir(folder); }
 };
-
-// What operating systems and file servers leave in folders.
-bool is_hidden(std::string_view name) {
-  return name.starts_with('.') || is_one_of(name, {"__macosx", "@eadir", "#recycle", "$recycle.bin",
-                                                   "lost+found", "system volume information"});
-}
 
 bool is_metadata(std::string_view name) {
   return is_one_of(name, {"metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet"});
@@ -71,10 +66,36 @@ std::vector<Entry> list(const std::string& path) {
   return entries;
 }
 
+// The entries of each folder, by its prefix.
+using Tree = std::unordered_map<std::string, std::vector<Entry>>;
+
+// One flat listing takes far fewer requests than one for each folder.
+std::optional<Tree> list_remote(const std::string& folder, const Storage& storage) {
+  Tree tree{{"", {}}};
+  const bool found = storage.walk(folder, [&](std::span<const Storage::Object> page) {
+    for (const Storage::Object& object : page) {
+      const std::string& path = object.name;
+      for (std::size_t start = 0; start < path.size();) {
+        const std::size_t end = std::min(path.find('/', start), path.size());
+        const bool is_folder = end < path.size();
+        std::string name = path.substr(start, end - start);
+        if (name.empty() || is_hidden(name)) break;
+        if (!is_folder || tree.try_emplace(path.substr(0, end + 1)).second)
+          tree[path.substr(0, start)].push_back({std::move(name), is_folder});
+        start = end + 1;
+      }
+    }
+  });
+  if (!found) return std::nullopt;
+  for (auto& [prefix, entries] : tree) std::sort(entries.begin(), entries.end());
+  return tree;
+}
+
 class Walk {
  public:
-  Walk(const std::string& root, bool heed_metadata)
-      : root_(root.ends_with('/') ? root : root + '/'), heed_metadata_(heed_metadata) {}
+  /// Without a tree, the root is a local folder.
+  Walk(const std::string& root, const Tree* tree, bool heed_metadata)
+      : root_(root.ends_with('/') ? root : root + '/'), tree_(tree), heed_metadata_(heed_metadata) {}
 
   FolderContents run() && {
     enter("", "");
@@ -83,16 +104,19 @@ class Walk {
 
  private:
   void enter(const std::string& prefix, const std::string& caption) {
+    if (tree_ != nullptr) return take(tree_->at(prefix), prefix, caption);
     struct stat status {};
     if (::stat((root_ + prefix).c_str(), &status) != 0) fail_to_list(root_ + prefix, errno);
     const std::pair identity(status.st_dev, status.st_ino);
     // A link back up would never end.
     if (std::find(ancestors_.begin(), ancestors_.end(), identity) != ancestors_.end()) return;
-    const std::vector<Entry> entries = list(root_ + prefix);
-    if (heed_metadata_ && take_metadata(entries, prefix)) return;
     ancestors_.push_back(identity);
-    take_media(entries, prefix, caption);
+    take(list(root_ + prefix), prefix, caption);
     ancestors_.pop_back();
+  }
+
+  void take(const std::vector<Entry>& entries, const std::string& prefix, const std::string& caption) {
+    if (!heed_metadata_ || !take_metadata(entries, prefix)) take_media(entries, prefix, caption);
   }
 
   bool take_metadata(const std::vector<Entry>& entries, const std::string& prefix) {
@@ -128,11 +152,14 @@ class Walk {
       } else if (const MediaKind kind = media_kind_of(entry.name); kind != MediaKind::kNone) {
         contents_.media.push_back(
             {prefix + entry.name, kind, caption_of(stem_of(entry.name)), folder_caption});
+      } else if (!shard_format_of(entry.name).empty()) {
+        contents_.shards.push_back(prefix + entry.name);
       }
     }
   }
 
   const std::string root_;
+  const Tree* const tree_;
   const bool heed_metadata_;
   std::vector<std::pair<dev_t, ino_t>> ancestors_;
   FolderContents contents_;
@@ -140,8 +167,12 @@ class Walk {
 
 }  // namespace
 
-FolderContents walk_folder(const std::string& folder, bool heed_metadata) {
-  return Walk(folder, heed_metadata).run();
+std::optional<FolderContents> walk_folder(const std::string& folder, const Storage& storage,
+                                          bool heed_metadata) {
+  if (!is_remote(folder)) return Walk(folder, nullptr, heed_metadata).run();
+  const std::optional<Tree> tree = list_remote(folder, storage);
+  if (!tree) return std::nullopt;
+  return Walk(without_secrets(folder), &*tree, heed_metadata).run();
 }
 
 }  // namespace stoker

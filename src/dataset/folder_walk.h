@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "dataset/media_names.h"
+#include "stoker/storage.h"
 
 namespace stoker {
 
@@ -17,10 +19,12 @@ struct FolderContents {
   };
   std::vector<File> media;
   std::vector<std::string> metadata;
+  std::vector<std::string> shards;  ///< Tar, Parquet and Arrow files.
 };
 
 /// Follows symbolic links, leaves out hidden files, and opens no file. With `heed_metadata`, a folder that
-/// has a metadata file is not looked into further.
-FolderContents walk_folder(const std::string& folder, bool heed_metadata);
+/// has a metadata file is not looked into further. Nothing if a remote store has no such folder.
+std::optional<FolderContents> walk_folder(const std::string& folder, const Storage& storage,
+                                          bool heed_metadata);
 
 }  // namespace stoker

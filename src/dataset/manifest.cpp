@@ -13,7 +13,9 @@
 #include "dataset/encoding.h"
 #include "dataset/json_manifest.h"
 #include "dataset/media_names.h"
+#include "dataset/media_path.h"
 #include "dataset/records.h"
+#include "dataset/tar.h"
 #include "dataset/text.h"
 #include "stoker/errors.h"
 
@@ -26,19 +28,13 @@ using namespace std::string_view_literals;
 std::string_view refusal(std::string_view head) {
   if (head.starts_with("PAR1\x15") || head.starts_with("ARROW1\0"sv) ||
       head.starts_with("\xff\xff\xff\xff")) {
-    return "is a Parquet or Arrow file, which Stoker does not read; save it as CSV or JSON Lines, or pass "
-           "its "
-           "columns as a dict";
+    return "is a Parquet or Arrow file, not text; leave format= out";
   }
-  if (head.size() > 262 && head.substr(257).starts_with("ustar") && head.find('\0') < 257) {
-    return "is a tar archive, which Stoker does not read; unpack it and open the folder";
-  }
+  if (is_tar(head)) return "is a tar archive, not text; leave format= out";
   if (head.starts_with("PK\x03\x04") || head.starts_with("\xd0\xcf\x11\xe0")) {
     return "is a spreadsheet or a zip archive; save it as CSV, or unpack it";
   }
-  for (const std::string_view mark : {"\x1f\x8b"sv, "\x28\xb5\x2f\xfd"sv, "\xfd\x37zXZ"sv, "BZh91AY"sv}) {
-    if (head.starts_with(mark)) return "is compressed; unpack it first";
-  }
+  if (is_compressed(head)) return "is compressed; unpack it first";
   if (head.starts_with("version https://git-lfs"))
     return "is a Git LFS pointer, not the file; run 'git lfs pull'";
   const std::string start = lower_case(trim(head).substr(0, 16));
@@ -63,7 +59,7 @@ void refuse_other_formats(const ByteSource& source) {
 }
 
 bool is_json(const ByteSource& source) {
-  if (is_one_of(extension_of(source.name()), {"json", "jsonl", "ndjson"})) return true;
+  if (is_one_of(extension_of(path_of(source.name())), {"json", "jsonl", "ndjson"})) return true;
   // A bracket alone says little, since file names start with them too.
   std::string text;
   TextStream(source).read(text);
@@ -115,6 +111,19 @@ NamedColumns delimited_columns(const ByteSource& source, OpenOptions options) {
 
 }  // namespace
 
+bool is_compressed(std::string_view head) {
+  constexpr std::array kMarks{"\x1f\x8b"sv, "\x28\xb5\x2f\xfd"sv, "\xfd\x37zXZ"sv, "BZh91AY"sv};
+  return std::any_of(kMarks.begin(), kMarks.end(),
+                     [&](std::string_view mark) { return head.starts_with(mark); });
+}
+
+void offer_file_name_as_path(NamedColumns& columns) {
+  const Column* file_names = find_column(columns, "file_name");
+  if (file_names != nullptr && find_column(columns, "path") == nullptr) {
+    columns.insert(columns.begin(), {"path", *file_names});
+  }
+}
+
 void refuse_table_options(const OpenOptions& options, std::string_view why) {
   const char* name = options.names       ? "names"
                      : options.header    ? "header"
@@ -130,11 +139,7 @@ NamedColumns read_manifest(const ByteSource& source, const OpenOptions& options)
   const bool json =
       options.format ? options.format->starts_with("json") : !options.delimiter && is_json(source);
   NamedColumns columns = json ? json_columns(source, options) : delimited_columns(source, options);
-  // Hugging Face's name for the path.
-  const Column* file_names = find_column(columns, "file_name");
-  if (file_names != nullptr && find_column(columns, "path") == nullptr) {
-    columns.insert(columns.begin(), {"path", *file_names});
-  }
+  offer_file_name_as_path(columns);
   return columns;
 }
 

@@ -47,4 +47,23 @@ MediaKind media_kind_of(std::string_view path) {
   return found == kinds.end() ? MediaKind::kNone : found->second;
 }
 
+std::string_view shard_format_of(std::string_view path) {
+  const std::string_view extension = extension_of(path);
+  if (is_one_of(extension, {"gz", "bz2", "xz", "zst"}))
+    return is_one_of(extension_of(path.substr(0, path.rfind('.'))), {"tar"}) ? "tar" : "";
+  if (is_one_of(extension, {"tar", "tgz"})) return "tar";
+  if (is_one_of(extension, {"parquet", "parq", "pq"})) return "parquet";
+  return is_one_of(extension, {"arrow", "arrows", "feather"}) ? "arrow" : "";
+}
+
+bool is_hidden(std::string_view name) {
+  return name.starts_with('.') || is_one_of(name, {"__macosx", "@eadir", "#recycle", "$recycle.bin",
+                                                   "lost+found", "system volume information"});
+}
+
+bool names_split(std::string_view name) {
+  return is_one_of(name,
+                   {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"});
+}
+
 }  // namespace stoker

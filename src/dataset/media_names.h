@@ -14,4 +14,13 @@ MediaKind media_kind_of(std::string_view path);
 
 inline bool names_media(std::string_view path) { return media_kind_of(path) != MediaKind::kNone; }
 
+/// "tar", "parquet" or "arrow" for a file that holds many rows; otherwise nothing.
+std::string_view shard_format_of(std::string_view path);
+
+/// Whether a file or folder is one that operating systems and file servers leave behind.
+bool is_hidden(std::string_view name);
+
+/// Like "train" or "val".
+bool names_split(std::string_view name);
+
 }  // namespace stoker

@@ -85,9 +85,37 @@ std::optional<std::string> find_windows_path(const std::string& root, std::strin
   return has_drive(cell) ? find_below(std::string("/mnt/") + to_lower(cell[0]), parts) : std::nullopt;
 }
 
+// Object stores know neither "." nor "..", and there is no trying other spellings.
+std::string locate_remote(std::string root, std::string_view cell) {
+  std::string path;
+  for (const std::string_view part : parts_of(cell)) {
+    if (part != "..") {
+      path = path.empty() ? std::string(part) : join(path, part);
+    } else if (path.empty()) {
+      root = folder_of(root);
+    } else {
+      path.resize(path.rfind('/') == std::string::npos ? 0 : path.rfind('/'));
+    }
+  }
+  return join_location(root, path);
+}
+
 }  // namespace
 
+std::string_view path_of(std::string_view location) {
+  return scheme_of(location).starts_with("http") ? location.substr(0, location.find('?')) : location;
+}
+
+std::string folder_of(std::string_view location) {
+  if (!is_remote(location)) return std::filesystem::path(location).parent_path();
+  const std::string_view path = path_of(location);
+  const std::size_t slash = path.rfind('/');
+  return std::string(slash < path.find("://") + 3 ? path : path.substr(0, slash));
+}
+
 std::string absolute_root(const std::string& root) {
+  if (is_remote(root))
+    return root.ends_with('/') && !root.ends_with("//") ? root.substr(0, root.size() - 1) : root;
   if (root.empty()) return std::filesystem::current_path();
   // ".." stays, since it may follow a symbolic link.
   std::filesystem::path tidy;
@@ -103,6 +131,7 @@ bool is_relative(std::string_view cell) {
 
 std::string locate_media(const std::string& root, std::string_view cell) {
   if (cell.empty() || is_url(cell)) return std::string(cell);
+  if (is_remote(root) && is_relative(cell)) return locate_remote(root, cell);
   std::string plain = cell.starts_with('/') ? std::string(cell) : join(root, cell);
   const bool has_one_spelling =
       is_ascii(cell) && cell.find('\\') == std::string_view::npos && !has_drive(cell);
@@ -114,7 +143,7 @@ std::string locate_media(const std::string& root, std::string_view cell) {
       std::string(cell),
       fmt::format("no such file: it is a Windows path, and its end is not found in {}; pass root= with the "
                   "folder that the files were copied to",
-                  root));
+                  without_secrets(root)));
 }
 
 }  // namespace stoker

@@ -6,7 +6,13 @@
 
 namespace stoker {
 
-/// An absolute path, so that a dataset outlives a change of working directory.
+/// A web address without its query, which is no part of a file's name. Any other location as it is.
+std::string_view path_of(std::string_view location);
+
+/// The folder that a file is in. A query stays behind, since a signature holds for one file.
+std::string folder_of(std::string_view location);
+
+/// A URL or an absolute path, so that a dataset outlives a change of working directory.
 std::string absolute_root(const std::string& root);
 
 /// Whether the cell is a path that needs a root.

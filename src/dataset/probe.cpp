@@ -1,19 +1,16 @@
 #include <algorithm>
-#include <atomic>
-#include <chrono>
-#include <condition_variable>
-#include <exception>
 #include <limits>
-#include <mutex>
 #include <stdexcept>
 #include <unordered_map>
 
 #include "base/threads.h"
+#include "dataset/parallel.h"
 #include "dataset/rows.h"
 #include "dataset/text_cells.h"
+#include "sample/footage.h"
 #include "stoker/dataset.h"
 #include "stoker/errors.h"
-#include "stoker/video_reader.h"
+#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -32,82 +29,28 @@ struct Place {
   std::int64_t item = 0;  // Within the row's list.
 };
 
-// The threads share this, so that an interrupted call need not wait for one that is stuck on a file.
-class Survey : public std::enable_shared_from_this<Survey> {
- public:
-  Survey(Dataset data, Column cells, std::vector<Place> places)
-      : data_(std::move(data)),
-        cells_(std::move(cells)),
-        places_(std::move(places)),
-        findings_(places_.size()) {}
+Finding probe_media(const Media& media, const Storage& storage) {
+  const auto footage =
+      Footage::open(media, storage, /*folder_fps=*/1, [](const std::string&, const char*) {});
+  const VideoInfo& info = footage->info();
+  // Pictures have no rate of their own.
+  if (!footage->index()) return {.frames = info.frames, .height = info.size.height, .width = info.size.width};
+  return {info.frames, info.fps, info.duration, info.size.height, info.size.width};
+}
 
-  /// One for each of the places.
-  std::vector<Finding> run(int threads) {
-    std::vector<std::thread> workers;
-    workers.reserve(std::min<std::size_t>(threads, places_.size()));
-    try {
-      while (workers.size() < std::min<std::size_t>(threads, places_.size())) {
-        workers.push_back(start_thread("stoker-probe", [self = shared_from_this()] { self->work(); }));
-      }
-      while (!wait_for(workers.size())) poll_interrupt();
-    } catch (...) {
-      stopped_ = true;
-      const bool ended = wait_for(workers.size());
-      for (std::thread& worker : workers) ended ? worker.join() : worker.detach();
-      throw;
-    }
-    for (std::thread& worker : workers) worker.join();
-    if (failure_) std::rethrow_exception(failure_);
-    return std::move(findings_);
-  }
-
- private:
-  struct Stopped {};
-
-  bool wait_for(std::size_t workers) {
-    std::unique_lock lock(mutex_);
-    return worker_ended_.wait_for(lock, std::chrono::milliseconds(100), [&] { return ended_ == workers; });
-  }
-
-  void work() {
-    std::exception_ptr failure;
-    try {
-      const InterruptScope scope([this] {
-        if (stopped_) throw Stopped{};
+std::vector<Finding> survey(const Dataset& data, const Column& cells, std::vector<Place> places,
+                            int threads) {
+  const auto findings = std::make_shared<std::vector<Finding>>(places.size());
+  for_each_in_parallel(
+      findings->size(), threads, [data, cells, places = std::move(places), findings](std::size_t i) {
+        try {
+          (*findings)[i] = probe_media(data.media(cells, places[i].row)[places[i].item], *data.storage());
+        } catch (const DataError& error) {
+          (*findings)[i].error = error.reason();
+        }
       });
-      for (std::size_t i = next_++; i < places_.size() && !stopped_; i = next_++)
-        findings_[i] = probe(places_[i]);
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    const std::lock_guard lock(mutex_);
-    // Only the first is a cause; the rest follow from stopping.
-    if (failure && !stopped_.exchange(true)) failure_ = failure;
-    ++ended_;
-    worker_ended_.notify_one();
-  }
-
-  Finding probe(const Place& place) const {
-    try {
-      const Media media = data_.media(cells_, place.row)[place.item];
-      const VideoInfo info = VideoReader(media.open(*data_.storage())).info();
-      return {info.frames, info.fps, info.duration, info.size.height, info.size.width};
-    } catch (const DataError& error) {
-      return {.error = error.reason()};
-    }
-  }
-
-  const Dataset data_;
-  const Column cells_;
-  const std::vector<Place> places_;
-  std::vector<Finding> findings_;
-  std::atomic<std::size_t> next_ = 0;
-  std::atomic<bool> stopped_ = false;
-  std::mutex mutex_;
-  std::condition_variable worker_ended_;
-  std::size_t ended_ = 0;
-  std::exception_ptr failure_;
-};
+  return std::move(*findings);
+}
 
 }  // namespace
 
@@ -137,8 +80,11 @@ Dataset Dataset::probe(std::string_view column, std::optional<int> threads) cons
   }
   files.clear();
 
+  const bool any_remote =
+      std::any_of(roots().begin(), roots().end(), [](const std::string& root) { return is_remote(root); });
+  const int usual_threads = std::max(usable_cores(), any_remote ? kRemoteThreads : 1);
   const std::vector<Finding> findings =
-      std::make_shared<Survey>(*this, cells, std::move(first_places))->run(threads.value_or(usable_cores()));
+      survey(*this, cells, std::move(first_places), threads.value_or(usual_threads));
   const auto gather = [&]<typename T>(T Finding::*member) {
     std::vector<T> values;
     values.reserve(file_of_item.size());

@@ -131,6 +131,20 @@ void TextStream::append_lines(std::string_view text, std::string& out) {
   line_ += std::count(out.begin() + start, out.end(), '\n');
 }
 
+std::string read_text(const ByteSource& source) {
+  if (source.size() > kMaxRowBytes) {
+    throw DataError(source.name(),
+                    fmt::format("is longer than the limit of {} MiB for a caption", kMaxRowBytes >> 20));
+  }
+  std::string bytes(source.size(), '\0');
+  bytes.resize(source.read_at(0, std::as_writable_bytes(std::span(bytes))));
+  const auto copy = memory_source(std::as_bytes(std::span(bytes)), nullptr, source.name());
+  std::string text;
+  for (TextStream stream(*copy); stream.read(text);) {
+  }
+  return std::string(trim(text));
+}
+
 std::optional<std::string_view> LineReader::next() {
   std::size_t end = buffer_.find('\n', start_);
   while (end == std::string::npos) {

@@ -43,6 +43,9 @@ class TextStream {
   std::optional<Transcoder> windows_1252_;
 };
 
+/// All of a short text, such as a caption, without the blanks around it.
+std::string read_text(const ByteSource& source);
+
 class LineReader {
  public:
   explicit LineReader(const ByteSource& source, std::size_t piece_bytes = TextStream::kPieceBytes)

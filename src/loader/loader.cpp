@@ -198,8 +198,13 @@ class Loader::Impl {
             ? ""
             : fmt::format("rank {} of {} with batch size {}{}", options_.rank, options_.world_size,
                           options_.batch_size, options_.drop_last ? " and drop_last" : "");
-    return {maker_->data().fingerprint(), maker_->data().size(), options_.seed, ordering_->description(),
-            owner};
+    const Dataset& data = maker_->data();
+    return {.dataset = data.fingerprint(),
+            .rows = data.size(),
+            .seed = options_.seed,
+            .order = ordering_->description(),
+            .owner = owner,
+            .dataset_versions = data.versions()};
   }
 
   EpochOrder& order_of(std::int64_t epoch) {

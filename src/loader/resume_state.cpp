@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <xxhash.h>
 
+#include <algorithm>
 #include <charconv>
 #include <stdexcept>
 
@@ -14,6 +15,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kFormat = "stoker.loader";
 constexpr int kVersion = 1;
+constexpr const char* kDatasetVersionKey = "dataset_version";
 constexpr std::size_t kNumbersPerMove = 5;
 
 std::vector<std::int64_t> flattened(const std::vector<MovedDraw>& moved) {
@@ -30,6 +32,14 @@ std::string checksum_of(const ResumeState& state) {
                                        state.order, state.owner, state.epoch, fmt::join(state.progress, ","),
                                        state.signature, fmt::join(flattened(state.moved), ","));
   return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+}
+
+// Empty for a dataset that has no versions.
+std::string version_text(const ResumeState& state) {
+  const auto& versions = state.dataset_versions;
+  const bool none =
+      std::all_of(versions.begin(), versions.end(), [](const std::string& one) { return one.empty(); });
+  return none ? "" : fmt::format("{}", fmt::join(versions, ","));
 }
 
 class Members {
@@ -80,9 +90,10 @@ void refuse_state(std::string_view reason) {
   throw std::invalid_argument(fmt::format("the loader cannot resume from this state: {}", reason));
 }
 
-// Every state has the same keys and no nesting, which torch.distributed.checkpoint needs.
+// Every state of one dataset has the same keys and no nesting, which torch.distributed.checkpoint needs. It
+// would refuse older checkpoints over a new key, so only datasets that have a version get one for it.
 std::string to_json(const ResumeState& state) {
-  return Json{{"format", kFormat},
+  Json object{{"format", kFormat},
               {"version", kVersion},
               {"dataset", state.dataset},
               {"rows", state.rows},
@@ -93,8 +104,9 @@ std::string to_json(const ResumeState& state) {
               {"done", state.progress},
               {"buckets", fmt::format("{:016x}", state.signature)},
               {"moved", flattened(state.moved)},
-              {"checksum", checksum_of(state)}}
-      .dump();
+              {"checksum", checksum_of(state)}};
+  if (const std::string version = version_text(state); !version.empty()) object[kDatasetVersionKey] = version;
+  return object.dump();
 }
 
 ResumeState parse_resume_state(std::string_view json) {
@@ -121,10 +133,18 @@ ResumeState parse_resume_state(std::string_view json) {
   if (members.text("checksum") != checksum_of(state) || moved != flattened(state.moved)) {
     refuse_state("it is damaged or was edited: its checksum does not match");
   }
+  if (object.contains(kDatasetVersionKey)) state.dataset_versions = {members.text(kDatasetVersionKey)};
   return state;
 }
 
 void check_same_run(const ResumeState& saved, const ResumeState& own) {
+  const std::string then = version_text(saved);
+  const std::string now = version_text(own);
+  if (saved.dataset != own.dataset && !then.empty() && !now.empty() && then != now) {
+    refuse_state(fmt::format(
+        "it was saved at version {} of the dataset, which is now at {}; open that version with version=",
+        then, now));
+  }
   if (saved.rows != own.rows) {
     refuse_state(
         fmt::format("the dataset has changed: it had {} rows, and now has {}", saved.rows, own.rows));

@@ -29,6 +29,9 @@ struct ResumeState {
   Progress progress;
   std::uint64_t signature = 0;
   std::vector<MovedDraw> moved;
+
+  /// Dataset::versions(). They trace the run to its data, and decide nothing.
+  std::vector<std::string> dataset_versions;
 };
 
 std::string to_json(const ResumeState& state);

@@ -122,7 +122,7 @@ def test_each_split_may_have_its_own_metadata(make):
     [
         ({"readme.md": ""}, "holds no videos"),
         ({"metadata.csv": "id,n\nx,1\n"}, "no column 'file_name'.*format='files'"),
-        ({"metadata.parquet": ""}, "Parquet.*format='files'"),
+        ({"metadata.parquet": ""}, r"metadata\.parquet: cannot be read as Parquet"),
         ({"metadata.csv": "", "metadata.jsonl": ""}, "has both"),
     ],
 )
@@ -140,7 +140,7 @@ def test_sources_that_are_not_there(make):
     folder = make("a.mp4")
     with pytest.raises(sk.DataError, match="no such file or folder"):
         sk.open(folder / "train.csv")
-    with pytest.raises(ValueError, match="only local paths"):
+    with pytest.raises(ValueError, match="knows nothing://"):
         sk.open("nothing://bucket/train.csv")
     with pytest.raises(ValueError, match="delimiter= is for delimited text"):
         sk.open(folder, delimiter=",")

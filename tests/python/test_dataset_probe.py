@@ -4,6 +4,7 @@ import math
 import subprocess
 
 import pytest
+from PIL import Image
 
 import stoker as sk
 
@@ -41,3 +42,19 @@ def test_only_bad_files_are_listed_and_other_failures_rise():
         sk.open({"start": [0.5] * 9}).probe("start", threads=3)
     with pytest.raises(ValueError, match="at least 1"):
         sk.open(["a.mp4"]).probe(threads=0)
+
+
+def test_probe_describes_pictures_and_folders_of_frames(tmp_path):
+    (tmp_path / "frames").mkdir()
+    for n in range(3):
+        Image.new("RGB", (8, 6)).save(tmp_path / f"frames/{n}.png")
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    Image.new("RGB", (40, 24)).save(tmp_path / "turned.jpg", exif=turned)
+    data = sk.open(["frames", "frames/1.png", "turned.jpg"], root=tmp_path).probe()
+    assert [data[name].tolist() for name in ("frames", "height", "width")] == [
+        [3, 1, 1],
+        [6, 6, 40],
+        [8, 8, 24],
+    ]
+    assert all(map(math.isnan, data["fps"]))

@@ -260,7 +260,7 @@ BAD = {
     "noise": (random.Random(0).randbytes(5000), "not text"),
     "zeros": (bytes(5000), "not text"),
     "gzip": (gzip.compress(CLEAN.encode()), "compressed"),
-    "tar": (tarfile.TarInfo("a.mp4").tobuf(), "tar archive"),
+    "tar": (tarfile.TarInfo("a.mp4").tobuf() + b"cut", "cut off"),
     "spreadsheet": (b"PK\x03\x04\x14\x00", "save it as CSV"),
     "parquet": (b"PAR1\x15\x04", "Parquet"),
     "web page": ("<!DOCTYPE html>\n<title>404</title>", "HTML"),
@@ -361,7 +361,7 @@ def test_what_the_csv_module_writes_comes_back(read, seed):
 @pytest.mark.parametrize(
     ("options", "error"),
     [
-        ({"format": "parquet"}, ValueError),
+        ({"format": "xlsx"}, ValueError),
         ({"delimiter": ""}, ValueError),
         ({"decimal": "comma"}, ValueError),
         ({"names": []}, ValueError),

@@ -1,0 +1,95 @@
+"""Parquet, Arrow, Delta, Iceberg and Hudi, each through its own library. Only this package imports them."""
+
+import contextlib
+import dataclasses
+import importlib
+import importlib.util
+from collections.abc import Iterator
+
+from stoker import _core
+from stoker._errors import DataError, Error, StorageError
+from stoker._storage import Storage
+
+# The extra that a format needs, and its libraries.
+_NEEDS = {
+    "parquet": ("parquet", ["pyarrow"]),
+    "arrow": ("parquet", ["pyarrow"]),
+    "delta": ("delta", ["deltalake", "pyarrow"]),
+    "iceberg": ("iceberg", ["pyiceberg", "pyarrow"]),
+    "hudi": ("hudi", ["hudi", "pyarrow"]),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """What is to be read."""
+
+    folder: str
+    files: list[str]
+    root: str
+    storage: Storage
+    version: str | None
+    columns: list[str] | None
+
+    @property
+    def name(self) -> str:
+        return _core.without_secrets(self.folder)
+
+    def wants(self, column: str) -> bool:
+        if self.columns is None:
+            return True
+        wanted = {name.casefold() for name in self.columns}
+        return column.casefold() in wanted or (column.casefold() == "file_name" and "path" in wanted)
+
+
+def read_table(format: str, table: Table) -> _core.Dataset:
+    extra, libraries = _NEEDS[format]
+    if missing := [library for library in libraries if importlib.util.find_spec(library) is None]:
+        name = _core.without_secrets(table.files[0]) if table.files else table.name
+        raise ImportError(
+            f"{name}: reading {format.title()} takes {' and '.join(missing)}; install Stoker with its "
+            f"'{extra}' extra, or run: pip install {' '.join(missing)}",
+            name=missing[0],
+        )
+    data: _core.Dataset = importlib.import_module(f"stoker._tables.{format}").read(table)
+    return data
+
+
+@contextlib.contextmanager
+def reading(location: str, what: str, secrets: tuple[str, ...] = ()) -> Iterator[None]:
+    """Turns the many exceptions of a library into ours."""
+    try:
+        yield
+    except (Error, MemoryError, ImportError):
+        raise
+    except Exception as error:
+        name, cause = _core.without_secrets(location), str(error).strip() or type(error).__name__
+        for secret in filter(None, secrets):
+            cause = cause.replace(secret, "...")
+        # The words with which Rust's object_store gives up on a server.
+        if "Error performing" in cause and "404" not in cause:
+            raise StorageError(f"{name}: {cause}") from None
+        raise DataError(name, f"cannot be read as {what}: {cause}") from None
+
+
+def object_store_options(table: Table) -> tuple[dict[str, str], tuple[str, ...]]:
+    """How Rust's object_store reaches the table, and which of those values are secret."""
+    scheme, _, path = table.folder.partition("://")
+    if scheme.lower() not in ("s3", "s3a", "s3n"):
+        return {}, ()
+    access = table.storage.s3_access()
+    endpoint = access.endpoint
+    if endpoint and access.virtual_host:
+        endpoint = endpoint.replace("://", f"://{path.partition('/')[0]}.", 1)
+    options = {
+        "aws_endpoint_url": endpoint,
+        "aws_region": access.region or "us-east-1",
+        "aws_allow_http": "true" if endpoint.startswith("http://") else "",
+        "aws_virtual_hosted_style_request": "true" if access.virtual_host and endpoint else "",
+        "aws_access_key_id": access.access_key,
+        "aws_secret_access_key": access.secret_key,
+        "aws_session_token": access.session_token,
+        "aws_skip_signature": "" if access.access_key else "true",
+    }
+    secrets = (access.access_key, access.secret_key, access.session_token)
+    return {name: value for name, value in options.items() if value}, secrets

@@ -1,0 +1,337 @@
+#include "dataset/shards.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+#include <utility>
+
+#include "base/threads.h"
+#include "dataset/blobs.h"
+#include "dataset/column_types.h"
+#include "dataset/manifest_limits.h"
+#include "dataset/media_names.h"
+#include "dataset/packing.h"
+#include "dataset/parallel.h"
+#include "dataset/rows.h"
+#include "dataset/tar.h"
+#include "dataset/text.h"
+#include "dataset/text_cells.h"
+#include "dataset/text_stream.h"
+#include "stoker/errors.h"
+#include "storage/location.h"
+
+namespace stoker {
+namespace {
+
+constexpr std::string_view kKeyRule = "a key ends at the first dot of a member's base name";
+
+enum class Content { kBytes, kText, kLabel, kNumber };
+
+Content content_of(std::string_view column) {
+  const std::string_view last = column.substr(column.rfind('.') + 1);
+  if (is_one_of(last, {"txt", "text", "transcript", "json", "jsn"})) return Content::kText;
+  if (is_one_of(last, {"cls", "cls2"})) return Content::kLabel;
+  return is_one_of(last, {"index", "inx", "id"}) ? Content::kNumber : Content::kBytes;
+}
+
+struct Name {
+  std::string_view key;
+  std::string column;  // Empty for a member that is no part of any row.
+};
+
+Name split(std::string_view name) {
+  const std::size_t base = name.rfind('/') + 1;
+  const std::size_t dot = name.find('.', base);
+  const std::string_view top = name.substr(0, name.find('/'));
+  const bool is_about_shard = (top.starts_with("__") && top.ends_with("__")) ||
+                              is_one_of(name.substr(base, dot - base), {"readme", "license"});
+  if (dot == std::string_view::npos || is_hidden(name.substr(base)) || (top != ".." && is_hidden(top)) ||
+      is_about_shard)
+    return {};
+  return {name.substr(0, dot), lower_case(name.substr(dot + 1))};
+}
+
+// The names of the columns to read, in lower case.
+using Wanted = std::optional<std::set<std::string>>;
+
+bool holds_text(const std::string& column, const Wanted& wanted) {
+  return content_of(column) != Content::kBytes && (!wanted || wanted->contains(column));
+}
+
+struct Shard {
+  std::string location;
+  std::string name;  // For messages.
+  std::string version;
+};
+
+struct ShardIndex {
+  Shard shard;
+  std::vector<TarMember> members;
+};
+
+ShardIndex index_of(const std::string& location, const Storage& storage, const Wanted& wanted) {
+  const auto source = storage.open(location);
+  const ByteSource::Identity identity = source->identity();
+  ShardIndex index{{location, source->name(), identity.version}};
+  const CachedRecord cached("shards", identity,
+                            wanted ? fmt::format("1 of {}", fmt::join(*wanted, "/")) : "1");
+  if (const auto record = cached.load()) {
+    Unpacker in(*record);
+    index.members.resize(in.number());
+    for (TarMember& member : index.members) member = {in.text(), in.number(), in.number(), in.text()};
+    return index;
+  }
+  index.members =
+      read_tar(*source, [&](std::string_view name) { return holds_text(split(name).column, wanted); });
+  Packer out;
+  out.number(index.members.size());
+  for (const TarMember& member : index.members) {
+    out.text(member.name);
+    out.number(member.offset);
+    out.number(member.size);
+    out.text(member.content);
+  }
+  cached.store(std::move(out).finish());
+  return index;
+}
+
+// Where every row's members are.
+struct Layout {
+  std::vector<Shard> shards;
+  std::vector<std::int64_t> shard_ends;
+  Column keys;
+  std::vector<std::string> columns;
+  std::vector<std::vector<ByteRange>> extents;  // By column, then by row. A member that a row lacks is at 0.
+
+  const Shard& shard_of(std::int64_t row) const {
+    return shards[std::upper_bound(shard_ends.begin(), shard_ends.end(), row) - shard_ends.begin()];
+  }
+
+  std::string member(std::size_t column, std::int64_t row) const {
+    return fmt::format("{}.{}", keys.text_at(row), columns[column]);
+  }
+
+  std::string why_missing(std::size_t column, std::int64_t row) const {
+    constexpr std::size_t kMostNamed = 8;
+    std::vector<std::string> present;
+    for (std::size_t other = 0; other < columns.size() && present.size() < kMostNamed; ++other) {
+      if (extents[other][row].offset != 0) present.push_back(excerpt(member(other, row)));
+    }
+    return fmt::format("there is no member {} beside {}; {}", excerpt(member(column, row)),
+                       fmt::join(present, ", "), kKeyRule);
+  }
+};
+
+class Members final : public Blobs {
+ public:
+  Members(std::shared_ptr<const Layout> layout, std::size_t column, std::shared_ptr<const Storage> storage)
+      : layout_(std::move(layout)), column_(column), storage_(std::move(storage)) {}
+
+  std::int64_t size() const override { return layout_->keys.size(); }
+  bool is_stored() const override { return true; }
+  std::shared_ptr<const Storage> storage() const override { return storage_; }
+  std::uint64_t digest(std::int64_t row) const override {
+    const std::string_view key = layout_->keys.text_at(row);
+    return XXH3_64bits_withSeed(key.data(), key.size(), layout_->extents[column_][row].size);
+  }
+
+  Media media(std::int64_t row) const override {
+    const std::string member = fmt::format("#{}", layout_->member(column_, row));
+    return {layout_->shard_of(row).name + member,
+            [layout = layout_, column = column_, row, member](const Storage& storage) {
+              const Shard& shard = layout->shard_of(row);
+              const ByteRange extent = layout->extents[column][row];
+              if (extent.offset == 0) throw DataError(shard.name + member, layout->why_missing(column, row));
+              return slice_source(open_unchanged(storage, shard.location, shard.version), extent,
+                                  shard.name + member);
+            }};
+  }
+
+  std::string saved() const override {
+    Packer out;
+    out.number(layout_->shards.size());
+    for (const Shard& shard : layout_->shards) {
+      for (const std::string* text : {&shard.location, &shard.name, &shard.version}) out.text(*text);
+    }
+    out.values(layout_->shard_ends);
+    out.text(layout_->keys.text_bytes());
+    out.values(layout_->keys.text_offsets());
+    out.number(layout_->columns.size());
+    for (std::size_t column = 0; column < layout_->columns.size(); ++column) {
+      out.text(layout_->columns[column]);
+      out.values(layout_->extents[column]);
+    }
+    out.number(column_);
+    return std::move(out).finish();
+  }
+
+ private:
+  std::shared_ptr<const Layout> layout_;
+  std::size_t column_;
+  std::shared_ptr<const Storage> storage_;
+};
+
+class TableBuilder {
+ public:
+  explicit TableBuilder(Wanted wanted) : wanted_(std::move(wanted)) {}
+
+  // The members of a row need not be neighbours, since `tar` packs a folder in no particular order.
+  void add(const ShardIndex& index) {
+    const std::int64_t first_row = keys_.size();
+    std::unordered_map<std::string_view, std::int64_t> rows;
+    std::vector<Cell> cells;
+    for (const TarMember& member : index.members) {
+      const Name name = split(member.name);
+      if (name.column.empty()) continue;
+      const auto [row, is_new] = rows.try_emplace(name.key, keys_.size());
+      if (is_new) keys_.add(name.key);
+      cells.push_back({column_for(name.column), row->second, &member});
+      check_shape(index.shard, member);
+    }
+    std::stable_sort(cells.begin(), cells.end(), [](const Cell& a, const Cell& b) {
+      return std::pair(a.column, a.row) < std::pair(b.column, b.row);
+    });
+    for (std::vector<ByteRange>& extents : layout_.extents) extents.resize(keys_.size());
+    for (const Cell& cell : cells) {
+      poll_at(cell.row - first_row + 1);
+      ByteRange& extent = layout_.extents[cell.column][cell.row];
+      if (extent.offset != 0) {
+        throw DataError(
+            index.shard.name,
+            fmt::format("members {} and {} claim the same column of the same row; {}",
+                        excerpt((&cell - 1)->member->name), excerpt(cell.member->name), kKeyRule));
+      }
+      extent = {cell.member->offset, cell.member->size};
+      if (!holds_text(layout_.columns[cell.column], wanted_)) continue;
+      pad(texts_[cell.column], cell.row);
+      texts_[cell.column].add(text_of(*cell.member, index.shard));
+    }
+    layout_.shards.push_back(index.shard);
+    layout_.shard_ends.push_back(keys_.size());
+  }
+
+  NamedColumns finish(const std::shared_ptr<const Storage>& storage) && {
+    layout_.keys = std::move(keys_).finish();
+    const auto layout = std::make_shared<const Layout>(std::move(layout_));
+    NamedColumns columns{{"__key__", layout->keys}};
+    for (std::size_t i = 0; i < layout->columns.size(); ++i) {
+      const std::string& name = layout->columns[i];
+      if (name == "__key__") continue;
+      if (!holds_text(name, wanted_)) {
+        columns.emplace_back(name, Column::of_blobs(std::make_shared<Members>(layout, i, storage)));
+        continue;
+      }
+      pad(texts_[i], layout->keys.size());
+      Column cells = std::move(texts_[i]).finish();
+      if (content_of(name) != Content::kText) {
+        require_all(*layout, i);
+        cells = typed_column(content_of(name) == Content::kLabel ? "label" : name, cells);
+      }
+      columns.emplace_back(name, std::move(cells));
+    }
+    return columns;
+  }
+
+ private:
+  struct Cell {
+    std::size_t column = 0;
+    std::int64_t row = 0;
+    const TarMember* member = nullptr;
+  };
+
+  static void pad(TextCells& cells, std::int64_t rows) {
+    while (cells.size() < rows) cells.add("");
+  }
+
+  static std::string text_of(const TarMember& member, const Shard& shard) {
+    const std::string_view content = member.content;
+    const bool is_plain = is_utf8(content) && !content.starts_with('\xef') &&
+                          content.find('\r') == std::string_view::npos &&
+                          content.find('\0') == std::string_view::npos;
+    if (is_plain) return std::string(trim(content));
+    return read_text(
+        *memory_source(std::as_bytes(std::span(content)), nullptr, shard.name + "#" + member.name));
+  }
+
+  // A gap would turn every label into a float.
+  static void require_all(const Layout& layout, std::size_t column) {
+    for (std::int64_t row = 0; row < layout.keys.size(); ++row) {
+      if (layout.extents[column][row].offset != 0) continue;
+      throw DataError(layout.shard_of(row).name,
+                      layout.why_missing(column, row) + ", and columns= can leave a column out", row);
+    }
+  }
+
+  std::size_t column_for(const std::string& name) {
+    const auto [found, is_new] = column_numbers_.try_emplace(name, layout_.columns.size());
+    if (is_new) {
+      layout_.columns.push_back(name);
+      layout_.extents.emplace_back();
+      texts_.emplace_back();
+    }
+    return found->second;
+  }
+
+  void check_shape(const Shard& shard, const TarMember& member) {
+    const std::size_t columns = layout_.columns.size();
+    if (columns <= kMaxColumns && columns * keys_.size() <= kMaxGaps + kMaxGapsPerValue * ++members_) return;
+    throw DataError(
+        shard.name,
+        fmt::format("its members share too few extensions to form a table: by {} there are {}; {}",
+                    excerpt(member.name), columns, kKeyRule));
+  }
+
+  const Wanted wanted_;
+  Layout layout_;
+  TextCells keys_;
+  std::vector<TextCells> texts_;
+  std::unordered_map<std::string, std::size_t> column_numbers_;
+  std::size_t members_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<const Blobs> Blobs::restore(std::string_view saved, std::shared_ptr<const Storage> storage) {
+  Unpacker in(saved);
+  Layout layout;
+  layout.shards.resize(in.number());
+  for (Shard& shard : layout.shards) shard = {in.text(), in.text(), in.text()};
+  layout.shard_ends = in.values<std::int64_t>();
+  std::string key_bytes = in.text();
+  layout.keys = Column::of_texts(std::move(key_bytes), in.values<std::int64_t>());
+  for (std::uint64_t count = in.number(); count > 0; --count) {
+    layout.columns.push_back(in.text());
+    layout.extents.push_back(in.values<ByteRange>());
+  }
+  return std::make_shared<Members>(std::make_shared<const Layout>(std::move(layout)), in.number(),
+                                   std::move(storage));
+}
+
+NamedColumns read_shards(const std::vector<std::string>& locations,
+                         const std::shared_ptr<const Storage>& storage,
+                         const std::optional<std::vector<std::string>>& wanted) {
+  Wanted names;
+  if (wanted) {
+    names.emplace();
+    for (const std::string& name : *wanted) names->insert(lower_case(name));
+  }
+  // An index takes far more memory than the rows made of it, so only so many are held at once.
+  constexpr std::size_t kShardsAtOnce = 128;
+  TableBuilder table(names);
+  for (std::size_t first = 0; first < locations.size(); first += kShardsAtOnce) {
+    const auto indexes =
+        std::make_shared<std::vector<ShardIndex>>(std::min(kShardsAtOnce, locations.size() - first));
+    for (std::size_t i = 0; i < indexes->size(); ++i) (*indexes)[i].shard.location = locations[first + i];
+    // Local disks also answer sooner with several reads in their queue.
+    const int threads = is_remote(locations[first]) ? kRemoteThreads : std::max(usable_cores(), 8);
+    for_each_in_parallel(indexes->size(), threads, [indexes, storage, names](std::size_t i) {
+      (*indexes)[i] = index_of((*indexes)[i].shard.location, *storage, names);
+    });
+    for (const ShardIndex& index : *indexes) table.add(index);
+  }
+  return std::move(table).finish(storage);
+}
+
+}  // namespace stoker
