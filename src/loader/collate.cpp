@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <span>
 #include <stdexcept>
@@ -10,6 +11,15 @@
 
 namespace stoker {
 namespace {
+
+std::string how_it_differs(const Array& array, const Array& other) {
+  // In the order of DType.
+  constexpr std::array kNames{"uint8",  "float32", "float16", "bfloat16",  "bool",
+                              "int64",  "float64", "int8",    "int16",     "int32",
+                              "uint16", "uint32",  "uint64",  "complex64", "complex128"};
+  if (array.dtype != other.dtype) return kNames.at(static_cast<std::size_t>(array.dtype));
+  return fmt::format("({})", fmt::join(array.shape, ", "));
+}
 
 using Extents = std::span<const std::int64_t>;
 
@@ -53,9 +63,10 @@ Array room_for(const Cells& cells, Collate how, const std::string& field, const 
       const bool paddable = array.dtype == room.dtype && array.shape.size() == room.shape.size();
       if (!paddable || (how == Collate::kStack && array.shape != room.shape)) {
         throw std::invalid_argument(fmt::format(
-            "field '{}' has different {} in one batch: ({}) from {} and ({}) from {}; {}", field,
-            array.dtype == room.dtype ? "shapes" : "dtypes", fmt::join(first->shape, ", "),
-            origin(first_place.first, first_place.second), fmt::join(array.shape, ", "), origin(sample, item),
+            "field '{}' has different {} in one batch: {} from {} and {} from {}; {}", field,
+            array.dtype == room.dtype ? "shapes" : "dtypes", how_it_differs(*first, array),
+            origin(first_place.first, first_place.second), how_it_differs(array, *first),
+            origin(sample, item),
             paddable
                 ? "give them one size (with Resize, Crop or duration), batch alike ones with Buckets, or "
                   "pass collate='pad' or 'list'"

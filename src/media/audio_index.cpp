@@ -148,6 +148,7 @@ class RunBuilder {
 
  private:
   static constexpr double kJitterSeconds = 0.03;
+  static constexpr double kRoundingSeconds = 0.0011;
   static constexpr double kMaxOverlapSeconds = 1;
   // A program or transport stream gives a time only to every so many frames.
   static constexpr int kSuspectReach = 64;
@@ -198,7 +199,7 @@ class RunBuilder {
     if ((!beyond_jitter && !sudden) || !lasts(number, step)) return {};
 
     const double whole_frames = std::round(step / frame) * frame;
-    const bool whole = !rough && std::abs(step - whole_frames) <= 2 * scan_.tick_seconds + 1.0 / packet.rate;
+    const bool whole = !rough && std::abs(step - whole_frames) <= kRoundingSeconds + std::abs(step) / 1000;
     const std::optional<int> suspect = first_suspect_near(number);
     if (sudden &&
         (suspect || scan_.every_gap_is_loss || (scan_.loses_frames_silently && whole && step > 0))) {

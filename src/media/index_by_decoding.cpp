@@ -199,6 +199,13 @@ VideoIndex index_by_decoding(const std::shared_ptr<ByteSource>& source, const Pa
   }
   settle_times(index, scan.clock,
                index.reorder_depth > 0 ? 0 : scan.packets[index.frames.back().packet].duration);
+  // The steps may have come from decoding times, but other tracks keep time with the pictures as they are
+  // shown.
+  const auto timed = std::find_if(index.frames.begin(), index.frames.end(), [&](const Frame& frame) {
+    return scan.packets[frame.packet].pts != kNoTime;
+  });
+  if (timed != index.frames.end() && !scan.guesses_pts)
+    index.origin_ticks = scan.packets[timed->packet].pts - timed->ticks;
   index.packets.shrink_to_fit();
   return std::move(index);
 }

@@ -22,7 +22,7 @@ namespace stoker {
 namespace {
 
 // Raise it whenever the same file would get another index, or the same index other bytes.
-constexpr int kIndexVersion = 4;
+constexpr int kIndexVersion = 5;
 constexpr std::size_t kMaxIndexesInMemory = 2048;
 constexpr std::size_t kMaxMemoryBytes = std::size_t{128} << 20;
 constexpr std::uint64_t kMaxDiskBytes = std::uint64_t{16} << 30;

@@ -47,6 +47,8 @@ struct Lead {
   bool view_axis = false;
   /// Null for audio.
   const ClipPlan* pictures = nullptr;
+  /// Time 0 is a video's first frame, not a track's first sample. In one file they may differ.
+  bool counts_from_picture = true;
 
   /// A still image has no seconds to share.
   bool has_seconds() const { return pictures == nullptr || !pictures->footage->is_still(); }

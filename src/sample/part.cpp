@@ -155,6 +155,10 @@ Part PartPlanner::plan(const MediaField& field, const Media& media, std::size_t 
   Part part;
   if (const auto* video = std::get_if<Video>(&field.spec)) {
     std::shared_ptr<const Footage> footage = footage_of(*video, media, item);
+    if (lead && !lead->counts_from_picture && footage->index() &&
+        leader->file().media.location == media.location) {
+      lead->origin -= video_start(*footage->index(), *std::get<SoundPlan>(leader->plan).index);
+    }
     if (variables.has_hooks()) report_(media.location, "running a function for");
     part =
         part_of(plan_clips(*video, !field.is_image, std::move(footage), std::move(variables), key, led_by));

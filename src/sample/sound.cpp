@@ -33,6 +33,15 @@ AudioWindow own_window(const Audio& audio, const SoundPlan& plan, AudioWindow wi
   return window;
 }
 
+double first_picture_at(const std::shared_ptr<ByteSource>& source, const SoundPlan& plan, const Lead& lead) {
+  // Nothing is cached about a cell's bytes, so the leader's index spares making another.
+  const Footage* footage = lead.pictures != nullptr ? lead.pictures->footage.get() : nullptr;
+  if (footage != nullptr && footage->index() && footage->file().media.location == plan.file.media.location) {
+    return video_start(*footage->index(), *plan.index);
+  }
+  return video_start(source, *plan.index).value_or(0);
+}
+
 }  // namespace
 
 Shape SoundPlan::shape() const {
@@ -53,7 +62,8 @@ SoundPlan plan_sound(const Audio& audio, const Media& media, const Storage& stor
   SoundPlan plan{{media, source->identity()}, audio_index_of(source)};
   const AudioInfo info = describe(*plan.index);
   const bool led = lead != nullptr && lead->has_seconds();
-  if (led) plan.shift = video_start(source, *plan.index).value_or(0);
+  plan.counts_from_picture = led && lead->counts_from_picture;
+  if (plan.counts_from_picture) plan.shift = first_picture_at(source, plan, *lead);
 
   if (variables.has_hooks()) report(media.location, "running a function for");
   variables.context.audio = info;
@@ -78,7 +88,7 @@ SoundPlan plan_sound(const Audio& audio, const Media& media, const Storage& stor
 }
 
 Lead lead_of(const SoundPlan& plan) {
-  Lead lead{.view_axis = plan.view_axis};
+  Lead lead{.view_axis = plan.view_axis, .counts_from_picture = plan.counts_from_picture};
   for (const AudioWindow& window : plan.windows) {
     const double rate = window.rate;
     const double start = static_cast<double>(window.first) / rate - plan.shift;

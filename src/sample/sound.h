@@ -16,6 +16,7 @@ struct SoundPlan {
   std::vector<AudioWindow> windows;
   /// Seconds from the track's first sample to the time 0 that the field counts from.
   double shift = 0;
+  bool counts_from_picture = false;
   bool view_axis = false;
 
   Shape shape() const;
