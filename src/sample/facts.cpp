@@ -79,18 +79,11 @@ Part blank_clips(const Video& video, bool is_image, const Variables& variables) 
     for (int i = 0; i < std::ssize(ops); ++i) variables.settle(ops[i], i, Key(0));
   } catch (const DataError&) {  // NOLINT(bugprone-empty-catch): the row may be why the batch is empty.
   }
-  Size size;
-  for (const Op& op : ops) {
-    if (const auto* resize = std::get_if<Resize>(&op)) size = resize->size.value_or(Size{});
-    if (const auto* crop = std::get_if<Crop>(&op)) size = crop->size;
-    if (const auto* crop = std::get_if<RandomResizedCrop>(&op)) size = crop->size;
-    if (std::holds_alternative<Box>(op)) size = {};
-  }
   ClipPlan plan{.video = &video, .views_per_clip = video.copies * crop_count(ops), .time_axis = !is_image};
   plan.view_axis = clip_count(frames).has_value() || plan.views_per_clip > 1;
   plan.clips.resize(clip_count(frames).value_or(1), {std::vector<ChosenFrame>(fixed_frame_count(frames))});
   plan.views.resize(plan.view_count(), Treatment{{}, Key(0)});
-  Array values{video.output.dtype, plan.shape(size)};
+  Array values{video.output.dtype, plan.shape(likely_size(ops, 0, {}, {}))};
   return {std::move(plan), std::move(values)};
 }
 

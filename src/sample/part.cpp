@@ -24,7 +24,9 @@ Video as_video(const Image& image) {
 
 Part part_of(ClipPlan plan) {
   const std::vector<std::int64_t> frames = plan.distinct_frames();
-  Part part{.values = {plan.video->output.dtype, plan.shape(plan.views[0].geometry.size())},
+  const Treatment& view = plan.views[0];
+  const Size size = likely_size(plan.video->ops, view.next_op, view.geometry.size(), plan.variables);
+  Part part{.values = {plan.video->output.dtype, plan.shape(size)},
             .shape_is_known = !has_map(plan.video->ops),
             .cost = plan.footage->cost(frames)};
   if (const auto& index = plan.footage->index(); index && !frames.empty()) {

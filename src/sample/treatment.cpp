@@ -65,6 +65,19 @@ Geometry follow(const Geometry& leader, Size source, Key leaders_key, int crop, 
   return show_the_same(own, moved) ? std::move(own) : std::move(moved);
 }
 
+Size likely_size(std::span<const Op> ops, std::size_t first, Size input, const Variables& variables) {
+  for (std::size_t position = first; position < ops.size(); ++position) {
+    const auto sets_size = [&](const Variable& one) {
+      return one.op == static_cast<int>(position) && one.parameter.starts_with("size");
+    };
+    if (std::any_of(variables.all.begin(), variables.all.end(), sets_size)) continue;
+    if (const auto* resize = std::get_if<Resize>(&ops[position])) input = resize->size.value_or(input);
+    if (const auto* crop = std::get_if<Crop>(&ops[position])) input = crop->size;
+    if (const auto* crop = std::get_if<RandomResizedCrop>(&ops[position])) input = crop->size;
+  }
+  return input;
+}
+
 int crop_count(std::span<const Op> ops) {
   int count = 1;
   for (const Op& op : ops) count *= crop_count(op);

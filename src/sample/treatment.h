@@ -42,6 +42,10 @@ void draw_ops(Treatment view, std::span<const Op> ops, Variables& variables, std
 Geometry follow(const Geometry& leader, Size source, Key leaders_key, int crop, std::span<const Op> ops,
                 Variables& variables);
 
+/// The size that the ops from `first` on give a picture of size `input`, as far as that can be told without
+/// drawing them. Where it cannot, it stays as it was.
+Size likely_size(std::span<const Op> ops, std::size_t first, Size input, const Variables& variables);
+
 /// The views that the ops make of one draw.
 int crop_count(std::span<const Op> ops);
 bool has_map(std::span<const Op> ops);
