@@ -81,11 +81,7 @@ class BucketEpoch final : public EpochOrder {
         ranks_per_turn_(order.same_across_ranks ? deal.world_size : 1) {
     for (const Group& group : groups_) {
       const auto substitute = [data, keep = grouping_, &rows = group.rows](std::int64_t row, Random& random) {
-        for (int tries = 0; tries < 100'000; ++tries) {
-          const std::int64_t other = rows[random.below(std::ssize(rows))];
-          if (data.source_of(other) == data.source_of(row)) return other;
-        }
-        return row;
+        return draw_from_same_source(data, row, [&] { return rows[random.below(std::ssize(rows))]; });
       };
       buckets_.push_back(std::make_shared<Bucket>(Bucket{group.values, substitute}));
     }

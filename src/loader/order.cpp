@@ -31,6 +31,15 @@ std::int64_t count_steps(const Deal& deal, std::int64_t total) {
   return total / whole_step + (!deal.drop_last && total % whole_step != 0 ? 1 : 0);
 }
 
+std::int64_t draw_from_same_source(const Dataset& data, std::int64_t row,
+                                   const std::function<std::int64_t()>& draw) {
+  for (int tries = 0; tries < 100'000; ++tries) {
+    const std::int64_t other = draw();
+    if (data.source_of(other) == data.source_of(row)) return other;
+  }
+  return row;
+}
+
 std::shared_ptr<const Bucket> whole_dataset(const Dataset& data) {
   return std::make_shared<Bucket>(Bucket{{}, [data](std::int64_t row, Random& random) {
                                            const int source = data.source_of(row);

@@ -84,6 +84,10 @@ std::vector<Draw> deal_step(const Deal& deal, std::int64_t total, std::int64_t& 
                             const std::function<Draw(std::int64_t position)>& draw_at);
 std::int64_t count_steps(const Deal& deal, std::int64_t total);
 
+/// Calls `draw` until it gives a row from the source of `row`; or gives up, and returns `row`.
+std::int64_t draw_from_same_source(const Dataset& data, std::int64_t row,
+                                   const std::function<std::int64_t()>& draw);
+
 /// One bucket of every row.
 std::shared_ptr<const Bucket> whole_dataset(const Dataset& data);
 

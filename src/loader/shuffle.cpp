@@ -121,11 +121,7 @@ class ShuffleOrdering final : public Ordering {
 
   std::shared_ptr<const Bucket> weighted_rows() const {
     const auto substitute = [data = data_, weights = weights_](std::int64_t row, Random& random) {
-      for (int tries = 0; tries < 100'000; ++tries) {
-        const std::int64_t other = weights->sample(random);
-        if (data.source_of(other) == data.source_of(row)) return other;
-      }
-      return row;
+      return draw_from_same_source(data, row, [&] { return weights->sample(random); });
     };
     return std::make_shared<Bucket>(Bucket{{}, substitute});
   }
