@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from stoker import _core
 from stoker._columns import array_of, column_of, is_ordered
 from stoker._pickling import pack, unpack
-from stoker._storage import Storage, native_storage
+from stoker._storage import Storage, StorageOptions, native_storage
 from stoker._stored import storage_among
 from stoker._tables import Table, read_table
 
@@ -204,7 +204,7 @@ def open(
     columns: Iterable[str] | None = None,
     root: StrPath | None = None,
     version: Version | None = None,
-    storage: Mapping[str, Any] | None = None,
+    storage: StorageOptions | Mapping[str, Any] | None = None,
 ) -> Dataset:
     """Opens a dataset, without opening any of its media. Each option overrides what is otherwise detected.
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,14 @@ def test_a_source_of_images_gets_an_image_pipeline(stoker, tmp_path):
         expected = np.asarray(crop.resize((224, 224), Image.BILINEAR))[:, :: -1 if clip["flipped"] else 1]
         assert psnr(drawn(clip, (224, 224))[0], expected) > 40
     assert stoker("bench", "photos")["batch_size"] == 64
+
+
+@pytest.mark.parametrize(("ending", "field"), [("jpg", "image"), ("mp4", "video")])
+def test_shards_get_the_pipeline_of_their_media(stoker, ending, field):
+    ffmpeg("-f", "lavfi", "-i", "testsrc2", "-frames:v", 1, f"a.{ending}")
+    with tarfile.open("shard.tar", "w") as shard:
+        shard.add(f"a.{ending}")
+    assert [clip["field"] for clip in stoker("preview", "shard.tar")["clips"]] == [field]
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.npy"])

@@ -11,6 +11,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import typing
 from pathlib import Path
 
@@ -457,3 +458,50 @@ def test_the_manuals_examples_are_valid():
         keys = {"version": "1", "data": "a", "fields": "{}"}
         rest = [f"{key}: {value}\n" for key, value in keys.items() if f"\n{key}:" not in f"\n{example}"]
         PipelineFile((example + "".join(rest)).encode(), "example.yaml")
+
+
+def write_shard(path, video):
+    with tarfile.open(path, "w") as shard:
+        shard.add(video, f"{video.stem}.mp4")
+
+
+@pytest.mark.parametrize("source", ["[0.tar, 1.tar]", "'{0..1}.tar'", "'*.tar'"])
+def test_shards_are_found_beside_the_file(folder, write, source):
+    for number in range(2):
+        write_shard(folder / f"{number}.tar", folder / f"0{number}.mp4")
+    text = edited("clips.csv", f"{{source: {source}}}").replace("n: path", "n: mp4").replace("  n: n\n", "")
+    data = sk.open([folder / "0.tar", folder / "1.tar"])
+    twin = sk.Loader(data, {"video": dataclasses.replace(VIDEO, column="mp4")}, batch_size=2, shuffle=True)
+    assert_same_batches(sk.load_pipeline(write(text)), twin)
+
+
+@pytest.mark.parametrize(
+    ("option", "words"),
+    [
+        ("endpont: x", "did you mean 'endpoint'?"),
+        ("secret_key: 12345", "put it in quotes"),
+        ("secret_key:12345", "space after the colon"),
+        ("secret_key 12345", "did you mean 'secret_key'?"),
+        ("secret_key: '12345'", "needs both"),
+        ("credentials: planted.f", "takes a Python function"),
+    ],
+)
+def test_mistakes_in_storage_show_no_secret(write, option, words):
+    error = mistake_in(write(edited("clips.csv", f"\n  source: clips.csv\n  storage: {{{option}}}")))
+    assert words in error.reason and "12345" not in error.reason
+    assert error.line == 4
+
+
+def test_the_schema_has_the_stores_own_choices():
+    options = SCHEMA["$defs"]["StorageOptions"]["properties"]
+    assert options["addressing"]["enum"] == list(sk._core.Addressing.__members__)
+    assert options["local"]["enum"] == list(sk._core.LocalReads.__members__)
+
+
+def test_data_on_s3_is_reached_as_the_file_says(folder, write, s3):
+    bucket = s3.bucket()
+    for name in ["clips.csv", *(f"0{number}.mp4" for number in range(4))]:
+        s3.client.put_object(Bucket=bucket.removeprefix("s3://"), Key=name, Body=(folder / name).read_bytes())
+    data = json.dumps({"source": f"{bucket}/clips.csv", "storage": s3.storage})
+    twin = sk.Loader(sk.open(folder / "clips.csv"), {"video": VIDEO, "n": "n"}, batch_size=2, shuffle=True)
+    assert_same_batches(sk.load_pipeline(write(edited("clips.csv", data))), twin)

@@ -117,7 +117,8 @@ class PipelineFile:
     def _open(self, given: Given | str, node: Node) -> Dataset:
         arguments = dict(given.arguments) if isinstance(given, Given) else {"source": given}
         source_node = node.values["source"] if isinstance(node, Entries) else node
-        if not isinstance(arguments["source"], str) and not _are_shards(arguments):
+        source = arguments["source"]
+        if not isinstance(source, str) and not _dataset._shards_in(source, arguments.get("format")):
             # Cells stay as written, so that the fingerprint survives a move of the folder.
             arguments["source"] = forms.Anything().take(source_node, self._place)
             arguments["root"] = arguments.get("root") or self._place.folder
@@ -145,10 +146,6 @@ def _check_version(root: Entries) -> None:
     if isinstance(node, Scalar) and type(version := plain_value(node)) is int and version > VERSION:
         reason = f"the file's format is version {version}, but this Stoker reads up to {VERSION}"
         raise Mistake(node, f"{reason}; upgrade Stoker (a table's version belongs under data)")
-
-
-def _are_shards(arguments: dict[str, Any]) -> bool:
-    return False
 
 
 def _similar_file(path: str) -> str:

@@ -30,6 +30,10 @@ class Place:
     def __str__(self) -> str:
         return self.keys.removeprefix(".") or "the pipeline"
 
+    @property
+    def is_secret(self) -> bool:
+        return bool(re.match(r"\.data\b.*\.storage\b", self.keys))
+
     def resolve(self, path: str) -> str:
         if not path or re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", path):
             return path
@@ -256,10 +260,11 @@ class Arguments(Form):
     def _form_of(self, name: str, key: Node, place: Place) -> Form:
         if name not in self.parameters:
             names = [name for name, parameter in self.parameters.items() if parameter.form]
-            # What follows a colon without a space is a value, and may be a secret.
             head, colon, _ = name.partition(":")
             if colon:
                 raise Mistake(key, f"{self._label(place)}: put a space after the colon of {head!r}")
+            if place.is_secret:  # Where the colon is missing, the value has become part of the key.
+                name = re.split(r"\W", name)[0]
             raise Mistake(key, f"{self._label(place)} has no {name!r}; {suggestion(name, names)}")
         if (form := self.parameters[name].form) is None:
             raise Mistake(key, f"{place / name} {_NEEDS_PYTHON}")
@@ -319,7 +324,7 @@ class Either(Form):
         if not isinstance(node, Scalar):
             found = f"a list of {len(node.items)}" if isinstance(node, Items) else "a mapping"
             return Mistake(node, f"{reason}, not {found}")
-        if not re.search(r"\.storage\b", place.keys):  # Its values may be secrets.
+        if not place.is_secret:
             reason += f", not {_shown(node)}"
         choices = [value for form in forms if isinstance(form, Choice) for value in form.values]
         words = [value for value in choices if isinstance(value, str)]
