@@ -4,23 +4,29 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <span>
 
 namespace stoker {
 namespace {
 
-// Collects outputs of any width, and then pads them to the widest.
+// Collects outputs of any width, and then pads them to the widest. An image's taps serve one picture only, so
+// this is as much on the hot path as the kernel.
 class TapsBuilder {
  public:
-  explicit TapsBuilder(int input_size) : input_size_(input_size) {}
+  TapsBuilder(int input_size, int output_size) : input_size_(input_size), weights_(8 * output_size) {
+    rows_.reserve(output_size);
+  }
 
   // Begins an output that reads inputs low..high. Inputs outside the picture count as its edge.
   void begin(int low, int high) {
-    rows_.push_back({clamped(low), clamped(high) - clamped(low) + 1, weights_.size()});
-    weights_.resize(weights_.size() + rows_.back().count);
+    const int count = clamped(high) - clamped(low) + 1;
+    rows_.push_back({clamped(low), count, used_});
+    used_ += count;
+    if (used_ > weights_.size()) weights_.resize(2 * used_);
   }
-  void add(int input, double weight) {
-    weights_[rows_.back().start + clamped(input) - rows_.back().first] += weight;
-  }
+  /// The weight of `input` in the last output, followed by those of the next inputs.
+  double* at(int input) { return &weights_[rows_.back().start + clamped(input) - rows_.back().first]; }
+  void add(int input, double weight) { *at(input) += weight; }
 
   Taps finish() {
     Taps taps{.input_size = input_size_};
@@ -28,14 +34,15 @@ class TapsBuilder {
       trim(row);
       taps.width = std::max(taps.width, row.count);
     }
+    taps.first.resize(rows_.size());
     taps.weights.resize(rows_.size() * taps.width);
-    for (const Row& row : rows_) {
+    for (std::size_t i = 0; i < rows_.size(); ++i) {
+      const Row row = rows_[i];
       const double* weights = &weights_[row.start];
-      const double sum = std::accumulate(weights, weights + row.count, 0.0);
-      const int first = std::min(row.first, input_size_ - taps.width);
-      float* out = &taps.weights[taps.first.size() * taps.width + row.first - first];
-      for (int k = 0; k < row.count; ++k) out[k] = static_cast<float>(weights[k] / sum);
-      taps.first.push_back(first);
+      const double share = 1 / std::accumulate(weights, weights + row.count, 0.0);
+      taps.first[i] = std::min(row.first, input_size_ - taps.width);
+      float* out = &taps.weights[i * taps.width + row.first - taps.first[i]];
+      for (int k = 0; k < row.count; ++k) out[k] = static_cast<float>(weights[k] * share);
     }
     return taps;
   }
@@ -58,6 +65,7 @@ class TapsBuilder {
   int input_size_;
   std::vector<Row> rows_;
   std::vector<double> weights_;
+  std::size_t used_ = 0;
 };
 
 double sinc(double x) { return x == 0 ? 1 : std::sin(x * std::numbers::pi) / (x * std::numbers::pi); }
@@ -76,7 +84,7 @@ double filter_weight(Resampling resampling, double distance) {
 
 // `scale` is inputs per output, and the first output begins at `origin`.
 Taps filter_taps(int input_size, int output_size, double origin, double scale, Resampling resampling) {
-  TapsBuilder builder(input_size);
+  TapsBuilder builder(input_size, output_size);
   const double stretch = resampling.antialias ? std::max(scale, 1.0) : 1.0;
   const double reach = radius_of(resampling.filter) * stretch;
   for (int i = 0; i < output_size; ++i) {
@@ -94,7 +102,7 @@ Taps filter_taps(int input_size, int output_size, double origin, double scale, R
 }
 
 Taps area_taps(int input_size, int output_size, double origin, double scale) {
-  TapsBuilder builder(input_size);
+  TapsBuilder builder(input_size, output_size);
   for (int i = 0; i < output_size; ++i) {
     const double from = origin + i * scale;
     const double to = origin + (i + 1) * scale;
@@ -111,6 +119,26 @@ Taps picking_taps(int input_size, int output_size, Pick pick) {
   Taps taps{input_size, 1, std::vector<int>(output_size), std::vector<float>(output_size, 1.0F)};
   for (int i = 0; i < output_size; ++i) taps.first[i] = pick(i);
   return taps;
+}
+
+bool is_crop(const Taps& taps) {
+  const auto jumps = [](int one, int next) { return next != one + 1; };
+  return taps.width == 1 && std::ranges::adjacent_find(taps.first, jumps) == taps.first.end();
+}
+
+Taps after_crop(const Taps& crop, Taps taps) {
+  taps.input_size = crop.input_size;
+  for (int& first : taps.first) first += crop.first[0];
+  return taps;
+}
+
+Taps picked(const Taps& taps, const std::vector<int>& outputs) {
+  Taps result{taps.input_size, taps.width, outputs, std::vector<float>(outputs.size() * taps.width)};
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    result.first[i] = taps.first[outputs[i]];
+    std::copy_n(&taps.weights[outputs[i] * taps.width], taps.width, &result.weights[i * taps.width]);
+  }
+  return result;
 }
 
 }  // namespace
@@ -145,19 +173,33 @@ Taps resize_part_taps(int input_size, double from, double length, int output_siz
 
 Taps chroma_taps(int full_size, int shift) {
   const int step = 1 << shift;
-  return filter_taps((full_size + step - 1) / step, full_size, 0, 1.0 / step, {Filter::kBilinear, false});
+  const int size = (full_size + step - 1) / step;
+  if (size == 1) return picking_taps(1, full_size, [](int) { return 0; });
+  Taps taps{size, 2, std::vector<int>(full_size), std::vector<float>(2 * full_size)};
+  const float unit = 0.5F / static_cast<float>(step);
+  for (int i = 0; i < full_size; ++i) {
+    const float centre =
+        std::clamp(static_cast<float>(2 * i + 1) * unit - 0.5F, 0.0F, static_cast<float>(size - 1));
+    taps.first[i] = std::min(static_cast<int>(centre), size - 2);
+    taps.weights[2 * i + 1] = centre - static_cast<float>(taps.first[i]);
+    taps.weights[2 * i] = 1 - taps.weights[2 * i + 1];
+  }
+  return taps;
 }
 
 Taps compose(const Taps& before, const Taps& after) {
-  TapsBuilder builder(before.input_size);
+  if (is_crop(before)) return after_crop(before, after);
+  if (after.width == 1) return picked(before, after.first);
+  TapsBuilder builder(before.input_size, after.output_size());
   for (int i = 0; i < after.output_size(); ++i) {
-    const int* middle = &before.first[after.first[i]];
-    const auto [low, high] = std::minmax_element(middle, middle + after.width);
-    builder.begin(*low, *high + before.width - 1);
+    const std::span middle(&before.first[after.first[i]], after.width);
+    const auto [low, high] = std::ranges::minmax(middle);
+    builder.begin(low, high + before.width - 1);
+    double* sums = builder.at(low);
     for (int k = 0; k < after.width; ++k) {
       const double outer = after.weights[i * after.width + k];
       const float* inner = &before.weights[(after.first[i] + k) * before.width];
-      for (int j = 0; j < before.width; ++j) builder.add(middle[k] + j, outer * inner[j]);
+      for (int j = 0; j < before.width; ++j) sums[middle[k] - low + j] += outer * inner[j];
     }
   }
   return builder.finish();
