@@ -1,4 +1,4 @@
-"""Races Stoker against torchcodec, decord, SPDL and PyAV. docs/benchmarks.md explains the method."""
+"""Races Stoker against other readers of videos and images. docs/benchmarks.md explains the method."""
 
 import argparse
 import contextlib
@@ -36,9 +36,9 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if not arguments.footage:
         for name in arguments.workloads:
-            folder = arguments.sets / WORKLOADS[name].set_name
-            if not any(folder.glob("*.mp4")):
-                parser.error(f"{folder} holds no videos: encode the sets with --footage FOLDER")
+            if not WORKLOADS[name].originals(arguments.sets):
+                folder = arguments.sets / WORKLOADS[name].set_name
+                parser.error(f"{folder} is empty: encode the sets with --footage FOLDER")
     return arguments
 
 
@@ -58,8 +58,9 @@ def race(arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     entries = [
         (WORKLOADS[name], Files(WORKLOADS[name], arguments.sets, scratch)) for name in arguments.workloads
     ]
+    peers = [peer for peer in arguments.peers if any(workload.suits(peer) for workload, _ in entries)]
 
-    with contextlib.closing(CpuRace(arguments.peers, arguments.floor, effort, progress)) as cpu_race:
+    with contextlib.closing(CpuRace(peers, arguments.floor, effort, progress)) as cpu_race:
         contenders = cpu_race.enrol()
         results = {workload.name: cpu_race.run(workload, files) for workload, files in entries}
 

@@ -54,7 +54,9 @@ class CpuRace:
 
     def run(self, workload: Workload, files: Files) -> dict[str, Any]:
         count = self._effort.scale(workload.round_samples)
-        entrants = {name: Entrant(name, self._processes[name]) for name in self._peers}
+        entrants = {
+            name: Entrant(name, self._processes[name]) for name in self._peers if workload.suits(name)
+        }
         seconds: dict[str, list[float]] = defaultdict(list)
         errors: dict[str, str] = {}
 
@@ -77,17 +79,19 @@ class CpuRace:
 
         for seed in range(self._effort.rounds):
             self._progress(f"{workload.name}: round {seed + 1} of {self._effort.rounds}")
-            # One row more than is timed, so that Stoker is as busy when the clock stops as when it starts.
-            rows = stoker_runs.WARM_UP_SAMPLES + count + 1
-            draws = draw(workload, files, rows, seed)[stoker_runs.WARM_UP_SAMPLES : -1]
+            # One batch more than is timed, so that Stoker is as busy when the clock stops as when it starts.
+            batch_size = workload.round_batch_size
+            first = stoker_runs.WARM_UP_BATCHES * batch_size
+            rows = first + count + batch_size
+            draws = draw(workload, files, rows, seed)[first : first + count]
             requests = [drawn.request for drawn in draws]
-            ours, frames = self._processes["stoker"].call(
-                stoker_runs.cpu_time, workload.video, files.rows(rows), count, seed
+            ours, choices = self._processes["stoker"].call(
+                stoker_runs.cpu_time, workload.field, files.rows(rows), batch_size, count, seed
             )
-            if frames != [list(request.frames) for request in requests]:
-                raise ContenderError("Stoker was timed on other frames than it drew for the peers")
+            if choices != [drawn.choices for drawn in draws]:
+                raise ContenderError("Stoker was timed on other samples than it drew for the peers")
             seconds["stoker"].append(ours)
-            if self._has_floor and "floor" not in errors:
+            if self._has_floor and not workload.of_images and "floor" not in errors:
                 with retiring("floor"):
                     seconds["floor"].append(run_floor(self._floor, requests)[0] / count)
             for name in sorted(_in_contention(entrants, seconds), reverse=seed % 2 == 1):

@@ -7,12 +7,14 @@ import numpy as np
 import stoker as sk
 from racing.pixels import lattice
 from racing.request import Request, timing_of
+from racing.stoker_runs import choices_in
 from racing.workloads import Files, Workload
 
 
 @dataclass(frozen=True)
 class Draw:
     request: Request
+    choices: list[float]  # As stoker_runs.cpu_time reports them.
     pixels: np.ndarray  # The lattice of Stoker's clip.
 
 
@@ -20,18 +22,22 @@ def draw(workload: Workload, files: Files, count: int, seed: int) -> list[Draw]:
     """The samples of rows 0 to `count`. Reading them also warms the page cache and Stoker's index."""
     paths = files.rows(count)
     draws = []
-    with sk.Loader(sk.open(paths), {"video": workload.video}, seed=seed) as loader:
+    with sk.Loader(sk.open(paths), {"video": workload.field}, seed=seed) as loader:
         for batch in loader:
             row, clip, info = int(batch.info.rows[0]), batch["video"][0], batch.info["video"]
-            frames = tuple(info.frames[0].tolist())
+            if workload.of_images:
+                clip, frames, timing = clip[None], (0,), ((), ())
+            else:
+                frames = tuple(info.frames[0].tolist())
+                timing = timing_of(files.original(row), frames)
             request = Request(
                 paths[row],
                 frames,
-                *timing_of(files.original(row), frames),
+                *timing,
                 box=tuple(round(edge) for edge in info.box[0].tolist()) if workload.crops else None,
-                size=clip.shape[-2:] if workload.video.ops else None,
+                size=clip.shape[-2:] if workload.field.ops else None,
                 flipped=bool(info.flipped[0]),
                 keep_open=workload.keep_open,
             )
-            draws.append(Draw(request, lattice(clip)))
+            draws.append(Draw(request, choices_in(batch, workload.field)[0], lattice(clip)))
     return draws

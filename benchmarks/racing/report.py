@@ -43,6 +43,10 @@ def render(results: Results) -> str:
     return "\n\n".join(sections)
 
 
+def _milliseconds(value: float) -> str:
+    return f"{value:.2f}" if value < 5 else f"{value:.1f}"
+
+
 def _version_rows(contenders: Results) -> Iterator[Row]:
     for name, about in contenders.items():
         yield [name, about.get("version", "absent"), about.get("ffmpeg", "")]
@@ -56,7 +60,7 @@ def _cpu_rows(workload: str, result: Results) -> Iterator[Row]:
         yield [
             workload,
             f"{name} (unranked)" if name in UNRANKED else name,
-            f"{cpu['ms_per_sample']:.1f}",
+            _milliseconds(cpu["ms_per_sample"]),
             f"{cpu['ratio']:.2f}",
             "" if name == "stoker" else f"{min(cpu['ratio_by_round']):.2f}-{max(cpu['ratio_by_round']):.2f}",
             f"{cpu['agreement_db']:.1f}" if "agreement_db" in cpu else "",
@@ -91,7 +95,7 @@ def _stoker_row(workload: str, result: Results) -> Row:
 def _summary_row(workload: str, result: Results) -> Row:
     cpu, best = result["cpu"], result["best_peer"]
     stoker, floor, peer = (
-        f"{cpu[name]['ms_per_sample']:.1f}" if "ms_per_sample" in cpu.get(name, {}) else ""
+        _milliseconds(cpu[name]["ms_per_sample"]) if "ms_per_sample" in cpu.get(name, {}) else ""
         for name in ("stoker", "floor", best)
     )
     return [workload, stoker, floor, best or "none", peer, f"{cpu[best]['ratio']:.2f}" if best else ""]

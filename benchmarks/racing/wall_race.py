@@ -23,7 +23,7 @@ def all_cores(
     plan = StreamPlan(CORES, effort.scale(workload.batch_size), effort.scale(workload.batches_per_core))
     requests = [drawn.request for drawn in draw(workload, files, plan.samples, seed=0)]
     with Process() as process:
-        results = {"stoker": process.call(stoker_runs.stream, workload.video, files.rows(plan.samples), plan)}
+        results = {"stoker": process.call(stoker_runs.stream, workload.field, files.rows(plan.samples), plan)}
     if peer:
         with Process() as process:
             try:
@@ -42,7 +42,7 @@ def first_epochs(workload: Workload, files: Files, effort: Effort) -> dict[str, 
         for name in ("cold_samples_per_second", "warm_samples_per_second"):
             with Process(STOKER_CACHE_DIR=cache) as process:
                 results[name] = len(paths) / process.call(
-                    stoker_runs.epoch_seconds, workload.video, paths, plan
+                    stoker_runs.epoch_seconds, workload.field, paths, plan
                 )
     return results
 
@@ -52,11 +52,11 @@ def two_thread_speedup(workload: Workload, files: Files, effort: Effort) -> floa
         return None
     batch_size = effort.scale(workload.batch_size)
     paths = files.rows(batch_size * (1 + effort.scale(2 * workload.batches_per_core)))
-    for path in set(paths):
+    for path in () if workload.of_images else set(paths):
         sk.VideoReader(path)  # Leaves its index in the cache.
     with Process() as process:
 
         def seconds(threads: int, seed: int) -> float:
-            return process.call(stoker_runs.stream_seconds, workload.video, paths, batch_size, threads, seed)
+            return process.call(stoker_runs.stream_seconds, workload.field, paths, batch_size, threads, seed)
 
         return statistics.median(seconds(1, seed) / seconds(2, seed) for seed in range(effort.scaling_rounds))

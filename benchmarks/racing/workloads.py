@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import stoker as sk
+from racing.peers import FOR_IMAGES
 from racing.request import MEAN, STD
 
 
@@ -12,15 +13,27 @@ from racing.request import MEAN, STD
 class Workload:
     name: str
     set_name: str
-    video: sk.Video
+    field: sk.Video | sk.Image
     round_samples: int  # About a second of a peer's time.
     batch_size: int  # In the runs on all cores.
     batches_per_core: int
     keep_open: bool = False
+    # In the race for CPU time. Handing over a batch of one would cost a tenth of what an image does.
+    round_batch_size: int = 1
 
     @property
     def crops(self) -> bool:
-        return any(isinstance(op, sk.RandomResizedCrop) for op in self.video.ops)
+        return any(isinstance(op, sk.RandomResizedCrop) for op in self.field.ops)
+
+    @property
+    def of_images(self) -> bool:
+        return isinstance(self.field, sk.Image)
+
+    def suits(self, peer: str) -> bool:
+        return (peer in FOR_IMAGES) == self.of_images
+
+    def originals(self, sets: Path) -> list[Path]:
+        return sorted((sets / self.set_name).resolve().glob("*.jpg" if self.of_images else "*.mp4"))
 
 
 def _floats(frames: sk.Clip | sk.Uniform, *ops: sk.Resize | sk.RandomResizedCrop | sk.Flip) -> sk.Video:
@@ -28,6 +41,7 @@ def _floats(frames: sk.Clip | sk.Uniform, *ops: sk.Resize | sk.RandomResizedCrop
 
 
 TRAINING_CLIP = _floats(sk.Clip(16, stride=4), sk.RandomResizedCrop(224, scale=(0.3, 1.0)), sk.Flip())
+TRAINING_IMAGE = sk.Image("path", [sk.RandomResizedCrop(224), sk.Flip()], dtype="float32", mean=MEAN, std=STD)
 
 WORKLOADS = {
     workload.name: workload
@@ -38,15 +52,16 @@ WORKLOADS = {
         Workload("uniform", "720p", _floats(sk.Uniform(8), sk.Resize((224, 224))), 3, 3, 2),
         Workload("dense", "720p", _floats(sk.Clip(49), sk.Resize((480, 832))), 3, 1, 6),
         Workload("robot", "robot", sk.Video("path", sk.Clip(2, stride=3)), 90, 32, 8, keep_open=True),
+        Workload("jpeg", "jpeg", TRAINING_IMAGE, 640, 64, 16, round_batch_size=16),
     ]
 }
 
 
 class Files:
-    """Gives each row a copy of one of the set's videos, so that nobody gains by remembering a file."""
+    """Gives each row a copy of one of the set's files, so that nobody gains by remembering a file."""
 
     def __init__(self, workload: Workload, sets: Path, scratch: Path) -> None:
-        self._originals = sorted((sets / workload.set_name).resolve().glob("*.mp4"))
+        self._originals = workload.originals(sets)
         self._folder = None if workload.keep_open else scratch / workload.set_name
 
     def original(self, row: int) -> str:
@@ -56,7 +71,7 @@ class Files:
         if self._folder is None:
             return [self.original(row) for row in range(count)]
         self._folder.mkdir(exist_ok=True)
-        copies = [self._folder / f"{row}.mp4" for row in range(count)]
+        copies = [self._folder / f"{row}{self._originals[0].suffix}" for row in range(count)]
         for row, copy in enumerate(copies):
             if not copy.exists():
                 shutil.copyfile(self.original(row), copy)

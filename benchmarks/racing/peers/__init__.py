@@ -11,7 +11,13 @@ PEERS = {
     "spdl": "racing.peers.spdl:Spdl",
     "pyav": "racing.peers.pyav:PyAv",
     "pyav-skip": "racing.peers.pyav:SkippingPyAv",
+    "torchvision": "racing.peers.torchvision:TorchVision",
+    "torchcodec-jpeg": "racing.peers.torchcodec:TorchCodecJpeg",
+    "pillow": "racing.peers.pillow:Pillow",
 }
+
+# These race on images, and the others on videos.
+FOR_IMAGES = {"torchvision", "torchcodec-jpeg", "pillow"}
 
 # Shown, but never the best peer: this is Stoker's way of decoding, rebuilt by hand on another library.
 UNRANKED = {"pyav-skip"}

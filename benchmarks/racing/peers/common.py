@@ -38,6 +38,11 @@ def torch_resize(clip: torch.Tensor, request: Request) -> np.ndarray:
     return interpolate(clip, request.size, mode="bilinear", antialias=True).numpy()
 
 
+def as_clip(picture: torch.Tensor) -> torch.Tensor:
+    """Adds the time axis to a CHW view of interleaved bytes, so that torch sees their channels last."""
+    return picture.permute(1, 2, 0)[None].permute(0, 3, 1, 2)
+
+
 def normalise(pictures: Iterable[Sequence[np.ndarray]], request: Request, out: np.ndarray) -> np.ndarray:
     """Flips and normalises red, green and blue planes, one at a time so that each stays in the cache."""
     for picture, slot in zip(pictures, out, strict=True):

@@ -1,7 +1,8 @@
-"""TorchCodec, through VideoDecoder and through its low-level demuxer and packet decoder."""
+"""TorchCodec: its VideoDecoder, its low-level demuxer and packet decoder, and its JPEG decoder."""
 
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ import torchcodec
 from torchcodec import decoders
 from torchcodec.transforms import RandomCrop, Resize
 
-from racing.peers.common import normalise, torch_resize
+from racing.peers.common import as_clip, normalise, torch_resize
 from racing.reader import Reader, Setting
 from racing.request import Request
 
@@ -79,3 +80,17 @@ class TorchCodec(Reader):
                 decoder.reset()
                 frames = decode()
             yield self._converter.convert(next(f for f in frames if f.pts_seconds > seconds - 1e-4)).data
+
+
+class TorchCodecJpeg(Reader):
+    @staticmethod
+    def version() -> str:
+        return torchcodec.__version__
+
+    @staticmethod
+    def settings(request: Request) -> list[Setting]:
+        return [{"source": "path"}, {"source": "bytes"}]
+
+    def read(self, request: Request, out: np.ndarray | None) -> np.ndarray:
+        source = request.path if self.setting["source"] == "path" else Path(request.path).read_bytes()
+        return normalise(torch_resize(as_clip(decoders.decode_jpeg(source)), request), request, out)
