@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "media/image_formats.h"
@@ -15,6 +16,7 @@ namespace {
 
 // Panoramas are wider than any video.
 constexpr int kMaxImageSide = 65535;
+constexpr std::size_t kMaxKeptBytes = std::size_t{128} << 20;
 
 bool is_jpeg(ImageFile& file) { return file.at(0, 3) == "\xff\xd8\xff"; }
 
@@ -83,8 +85,8 @@ OwnedFrame decode_with_ffmpeg(ImageFile& file, const ImageOutline& outline) {
   check_size(file, size);
   if (!outline.header.pixel_format.empty() && size != outline.header.stored_size)
     file.fail(fmt::format("its picture has another size than its {} header says", outline.format));
-  frame->colorspace = outline.matrix.value_or(frame->colorspace);
-  frame->color_range = outline.range.value_or(frame->color_range);
+  if (outline.matrix) frame->colorspace = *outline.matrix;
+  if (outline.range) frame->color_range = *outline.range;
   return frame;
 }
 
@@ -100,10 +102,7 @@ std::optional<ImageOutline> checked_other(ImageFile& file) {
   return outline;
 }
 
-}  // namespace
-
-std::optional<ImageHeader> probe_image(const std::shared_ptr<ByteSource>& source) {
-  ImageFile file(*source, ImageFile::kHeadBytes);
+std::optional<ImageHeader> header_of(ImageFile& file) {
   if (is_jpeg(file)) {
     std::optional<JpegOutline> jpeg = checked_jpeg(file);
     return jpeg ? std::optional(std::move(jpeg->header)) : std::nullopt;
@@ -119,6 +118,28 @@ std::optional<ImageHeader> probe_image(const std::shared_ptr<ByteSource>& source
     header.bit_depth = std::clamp(layout.comp[0].depth, 8, 16);
     header.pixel_format = layout.name;
   }
+  return header;
+}
+
+// Planning runs ahead of decoding by no fixed distance, so the whole process shares one allowance.
+std::shared_ptr<ByteSource> kept_content(ImageFile& file) {
+  static std::atomic<std::size_t> kept_bytes = 0;
+  const std::size_t size = file.size();
+  if (!file.is_loaded() || kept_bytes.load(std::memory_order_relaxed) + size > kMaxKeptBytes) return nullptr;
+  kept_bytes += size;
+  const std::shared_ptr<const char> bytes(file.release().release(), [size](const char* memory) {
+    delete[] memory;
+    kept_bytes -= size;
+  });
+  return memory_source(std::as_bytes(std::span(bytes.get(), size)), bytes, file.name());
+}
+
+}  // namespace
+
+std::optional<ImageHeader> probe_image(const std::shared_ptr<ByteSource>& source) {
+  ImageFile file(*source, ImageFile::kHeadBytes);
+  std::optional<ImageHeader> header = header_of(file);
+  if (header) header->content = kept_content(file);
   return header;
 }
 

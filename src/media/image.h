@@ -17,9 +17,13 @@ struct ImageHeader {
   int bit_depth = 8;
   std::string codec;
   std::string pixel_format;
+  /// The file's bytes, if the probe has read them all and may keep them. Decoding from these saves a second
+  /// fetch.
+  std::shared_ptr<ByteSource> content;
 };
 
-/// Nothing if the content is no still image, as for a video or an animation; that costs one small read.
+/// Nothing if the content is no still image, as for a video or an animation. That costs one small read,
+/// or the first frame of a video in an image's format.
 /// Throws DataError for an image whose header is damaged.
 std::optional<ImageHeader> probe_image(const std::shared_ptr<ByteSource>& source);
 

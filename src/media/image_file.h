@@ -64,6 +64,10 @@ class ImageFile {
     return slice({bytes_.get(), loaded_}, offset);
   }
 
+  bool is_loaded() const { return loaded_ == size_; }
+  /// Nothing may be read afterwards.
+  std::unique_ptr<char[]> release() { return std::move(bytes_); }
+
   [[noreturn]] void fail(std::string reason) const { throw DataError(name(), std::move(reason)); }
   [[noreturn]] void fail_as_truncated(const std::string& format) const {
     fail("is truncated: it ends at byte " + std::to_string(size_) + ", inside its " + format + " image");

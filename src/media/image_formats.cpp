@@ -67,7 +67,7 @@ std::optional<ImageOutline> outline_webp(ImageFile& file) {
     const std::string type(file.at(offset, 4));
     const std::size_t length = little_endian(file.at(offset + 4, 4));
     const std::string_view body = file.at(offset + 8, 10);
-    if (type == "VP8X" && (little_endian(slice(body, 0, 1)) & 2) != 0) return std::nullopt;  // Animated.
+    if (type == "ANIM") file.fail("is an animated WebP image, which FFmpeg cannot decode");
     if (type == "VP8 ") {
       header.stored_size =
           size_from(little_endian(slice(body, 8, 2)) & 0x3fff, little_endian(slice(body, 6, 2)) & 0x3fff);
@@ -128,10 +128,20 @@ std::optional<ImageOutline> outline_gif(ImageFile& file) {
 // is given a new directory, at the end of the file, of the tags that say where the pixels are and how to read
 // them.
 void replace_directory(ImageFile& file, const TiffDirectory& directory, ImageOutline& outline) {
+  constexpr std::array kPixelTags{256, 257, 258, 259, 262, 266, 273, 277,
+                                  278, 279, 284, 292, 293, 317, 320, 530};
   std::string entries;
-  for (const int tag :
-       {256, 257, 258, 259, 262, 266, 273, 277, 278, 279, 284, 292, 293, 317, 320, 322, 323, 324, 325, 530})
+  bool whole = directory.is_whole();
+  for (const int tag : kPixelTags) {
     entries += directory.entry(tag);
+    whole = whole && directory.entry(tag).empty() == directory.values(tag, 1).empty();
+  }
+  const std::vector<std::uint32_t> starts = directory.values(TiffDirectory::kStripOffsets);
+  const std::vector<std::uint32_t> sizes = directory.values(TiffDirectory::kStripSizes);
+  for (std::size_t i = 0; i < std::min(starts.size(), sizes.size()); ++i)
+    whole = whole && std::uint64_t{starts[i]} + sizes[i] <= file.size();
+  if (!whole) file.fail_as_truncated("TIFF");
+
   const auto number = [big = file.at(0, 1) == "M"](std::uint64_t value, int width) {
     std::string bytes = to_little_endian(value, width);
     if (big) std::ranges::reverse(bytes);
@@ -149,10 +159,10 @@ std::optional<ImageOutline> outline_tiff(ImageFile& file) {
   if (!height || !width) file.fail("is a truncated or damaged TIFF image: it gives no size");
   if (directory.find(TiffDirectory::kSampleFormat).value_or(1) != 1)
     file.fail("is a TIFF image of signed or floating-point samples, which Stoker cannot read");
-  const std::uint32_t last = directory.count(TiffDirectory::kStripSizes) - 1;
-  const std::uint64_t last_start = directory.find(TiffDirectory::kStripOffsets, last).value_or(0);
-  if (last_start + directory.find(TiffDirectory::kStripSizes, last).value_or(0) > file.size())
-    file.fail_as_truncated("TIFF");
+  // FFmpeg knows these only from DNG files, and would deliver a wrong picture.
+  const std::uint32_t compression = directory.find(TiffDirectory::kCompression).value_or(1);
+  if (compression == 6 || compression == 7 || directory.find(TiffDirectory::kTileWidth))
+    file.fail("is a TIFF image with tiles or JPEG compression, which Stoker cannot read");
   const bool deep = directory.find(TiffDirectory::kBitsPerSample).value_or(1) > 8;
   const bool grey = directory.find(TiffDirectory::kSamplesPerPixel).value_or(1) < 3;
   const ImageHeader header{.stored_size = size_from(*height, *width),
@@ -160,6 +170,7 @@ std::optional<ImageOutline> outline_tiff(ImageFile& file) {
                            .bit_depth = deep ? 16 : 8,
                            .pixel_format = grey ? (deep ? "gray16" : "gray") : (deep ? "rgb48" : "rgb24")};
   ImageOutline outline{"TIFF", AV_CODEC_ID_TIFF, header};
+  if (directory.find(TiffDirectory::kColourModel) == 6) outline.range = AVCOL_RANGE_JPEG;  // YCbCr.
   replace_directory(file, directory, outline);
   return outline;
 }
@@ -206,6 +217,15 @@ bool is_bmp(std::string_view head) {
   return head.starts_with("BM") && std::ranges::count(kHeaderSizes, little_endian(slice(head, 14, 4))) != 0;
 }
 
+std::optional<ImageOutline> outline_bmp(ImageFile& file) {
+  std::optional<ImageOutline> outline = outline_whole(file, "BMP", AV_CODEC_ID_BMP);
+  if (outline && little_endian(file.at(2, 4)) == 0) {  // Some writers leave the file's size out.
+    outline->start = "BM" + to_little_endian(file.size(), 4);
+    outline->pieces = {{6, file.size() - 6}};
+  }
+  return outline;
+}
+
 bool is_netpbm(std::string_view head) {
   const std::size_t field = head.find_first_not_of(" \t\r\n", 2);
   return head.starts_with('P') && field > 2 && field < head.size() && head[1] >= '1' && head[1] <= '7' &&
@@ -223,7 +243,7 @@ std::optional<ImageOutline> outline_image(ImageFile& file) {
   if (head.starts_with("II*\0"sv) || head.starts_with("MM\0*"sv)) return outline_tiff(file);
   if (head.starts_with("II+\0"sv) || head.starts_with("MM\0+"sv))
     file.fail("is a BigTIFF image, which Stoker cannot read");
-  if (is_bmp(head)) return outline_whole(file, "BMP", AV_CODEC_ID_BMP);
+  if (is_bmp(head)) return outline_bmp(file);
   if (is_netpbm(head)) return outline_whole(file, "Netpbm", AV_CODEC_ID_PPM);
   if (head.starts_with("qoif")) return outline_whole(file, "QOI", AV_CODEC_ID_QOI);
   if (head.starts_with("8BPS\0\1"sv)) return outline_whole(file, "Photoshop", AV_CODEC_ID_PSD);

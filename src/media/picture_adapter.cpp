@@ -82,7 +82,10 @@ bool is_full_range(const AVFrame& frame) {
   return model_of(layout) == ColourModel::kGrey || std::string_view(layout.name).starts_with("yuvj");
 }
 
-std::pair<double, double> red_and_blue_shares(AVColorSpace matrix) {
+// Decoders pass on the stream's number, even one that the enumeration cannot hold.
+int matrix_of(const AVFrame& frame) { return std::bit_cast<int>(frame.colorspace); }
+
+std::pair<double, double> red_and_blue_shares(int matrix) {
   switch (matrix) {
     case AVCOL_SPC_BT709:
       return {0.2126, 0.0722};
@@ -111,7 +114,7 @@ Picture PictureAdapter::view(const AVFrame& frame, const std::array<int, 4>& tri
             layout.log2_chroma_h,
             layout.log2_chroma_w,
             {model_of(layout), layout.comp[0].depth, is_full_range(planar)}};
-  std::tie(format.colour.red_share, format.colour.blue_share) = red_and_blue_shares(planar.colorspace);
+  std::tie(format.colour.red_share, format.colour.blue_share) = red_and_blue_shares(matrix_of(planar));
 
   auto [top, bottom, left, right] = trim;
   if (top + bottom >= planar.height || left + right >= planar.width) top = bottom = left = right = 0;
@@ -167,7 +170,7 @@ const AVFrame& PictureAdapter::to_planar_rgb(const AVFrame& frame, const std::st
                                      static_cast<AVPixelFormat>(frame.format), frame.width, frame.height,
                                      target, kFlags, nullptr, nullptr, nullptr));
   if (scaler_) {
-    const int* matrix = sws_getCoefficients(frame.colorspace);
+    const int* matrix = sws_getCoefficients(matrix_of(frame));
     sws_setColorspaceDetails(scaler_.get(), matrix, is_full_range(frame) ? 1 : 0, matrix, 1, 0, 1 << 16,
                              1 << 16);
   }

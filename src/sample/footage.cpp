@@ -115,6 +115,7 @@ Footage::Footage(KnownFile file, std::shared_ptr<const VideoIndex> index)
 
 Footage::Footage(KnownFile file, const ImageHeader& first, std::vector<std::string> frame_files, double fps)
     : file_(std::move(file)), still_orientation_(first.orientation), frame_files_(std::move(frame_files)) {
+  if (frame_files_.empty()) still_content_ = first.content;
   const std::int64_t frames = std::max<std::int64_t>(std::ssize(frame_files_), 1);
   info_ = {.frames = frames,
            .duration = static_cast<double>(frames) / fps,
@@ -161,12 +162,13 @@ void Footage::read(const Storage& storage, std::span<const std::int64_t> frames,
       poll_interrupt();
       report(frame_files_[frame], "decoding");
       const std::shared_ptr<ByteSource> source = storage.open(frame_files_[frame]);
-      read_image(source, header_of_frame(source).orientation, frame, sink);
+      const ImageHeader header = header_of_frame(source);
+      read_image(header.content ? header.content : source, header.orientation, frame, sink);
     }
     return;
   }
   report(name(), "opening");
-  const std::shared_ptr<ByteSource> source = file_.reopen(storage);
+  const std::shared_ptr<ByteSource> source = still_content_ ? still_content_ : file_.reopen(storage);
   report(name(), "decoding");
   if (!index_) return read_image(source, still_orientation_, 0, sink);
   FrameReader::create(source, index_)->read(frames, [&](std::int64_t frame, const Picture& picture) {

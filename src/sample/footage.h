@@ -67,6 +67,8 @@ class Footage {
   VideoInfo info_;
   std::shared_ptr<const VideoIndex> index_;
   Orientation still_orientation_;
+  /// Null if the file must be opened again.
+  std::shared_ptr<ByteSource> still_content_;
   std::vector<std::string> frame_files_;
 };
 
