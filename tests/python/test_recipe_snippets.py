@@ -38,13 +38,14 @@ def test_mmaction2(tmp_path, monkeypatch):
     for frame in range(5):
         halves = np.uint8([[40 * frame, 255]]).repeat(32, 0).repeat(16, 1)
         PIL.Image.fromarray(halves).save(folder / f"img_{frame + 1:05}.jpg")
+        PIL.Image.new("L", (32, 32), 128).save(folder / f"flow_x_{frame + 1:05}.jpg")
     (folder.parent / "train.txt").write_text("push left 5 86\n" * 8)
     names = run_snippet("mmaction2")
     (batch,) = names["loader"]
     left, right = batch["video"][..., 0, 0, 0], batch["video"][..., 0, 0, -1]
     assert (np.rint(np.minimum(left, right) / 40) == [0, 1, 2, 3, 4, 0, 1, 2]).all()
     assert np.array_equal(batch["label"], 86 + (left > right)[:, 0]) and len(set(batch["label"])) == 2
-    assert names["views"].read(folder).shape == (10, 8, 3, 224, 224)
+    assert names["views"].read(folder, row={"frame_count": 5}).shape == (10, 8, 3, 224, 224)
 
 
 def test_diffusion_pipe(numbered, tmp_path, monkeypatch):

@@ -380,8 +380,8 @@ def test_imagenet_validation(recipe, images, assert_alike):
 def sound_match(ours, path, start):
     """The SNR in dB at the best place within a millisecond of `start`, as WebM rounds times to that."""
     origin, track = decoded_sound(path, 16000)
-    first, track = round((start - origin) * 16000), np.pad(track, (16, 16 + len(ours)))
-    noise = min(np.sum((track[first + lag :][: len(ours)] - ours) ** 2) for lag in range(33))
+    first, track = len(ours) + round((start - origin) * 16000), np.pad(track, len(ours))
+    noise = min(np.sum((track[first + lag :][: len(ours)] - ours) ** 2) for lag in range(-16, 17))
     return 10 * np.log10(np.sum(ours**2) / max(noise, 1e-12))
 
 
