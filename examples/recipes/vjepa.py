@@ -5,6 +5,7 @@ Run: python examples/recipes/vjepa.py DATA [DATA ...] [--weights 3 1] [--frames 
 """
 
 import argparse
+import os
 from collections.abc import Sequence
 
 import torch
@@ -25,18 +26,16 @@ def make_loader(
     lengths: Sequence[int],
     steps: int,
     batch_size: int = 4,
-    world_size: int = 1,
 ) -> sk.Loader:
     # Pre-training needs no labels, and one column cannot hold both words and numbers.
     data = sk.concat([sk.open({"path": part["path"]}, root=part.root) for part in datasets])
-    sources = data.sources
+    sources, world_size = data.sources, int(os.environ.get("WORLD_SIZE", 1))
     # An image is a video of one frame, and indices past the end repeat the last frame.
     video = training_video(lambda ctx: training_frames(ctx, lengths[sources[ctx.index]]))
     return sk.Loader(
         data,
         {"video": video},
         batch_size=batch_size,
-        world_size=world_size,
         order=sk.Shuffle(weights=weights, epoch_size=steps * batch_size * world_size),
         collate={"video": stack_by_length},
         framework="torch",

@@ -278,6 +278,13 @@ def test_vjepa_draws_datasets_by_weight_whatever_their_size(recipe, monkeypatch,
     assert len(rows) == 400 and 0.68 < np.mean(rows < 2) < 0.82
 
 
+def test_vjepa_takes_as_many_steps_on_each_of_several_ranks(recipe, monkeypatch, images):
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    monkeypatch.setenv("RANK", "2")
+    loader = recipe("vjepa").make_loader([sk.open(images)], [1], [2], steps=7)
+    assert (loader.rank, len(loader)) == (2, 7)
+
+
 def test_open_sora(recipe, captioned, assert_alike):
     open_sora, data = recipe("open_sora"), sk.open(captioned)
     loader, epochs = open_sora.make_loader(data), [{}, {}]
