@@ -11,8 +11,8 @@ import stoker as sk
 
 def make_loader(data: sk.Dataset, batch_size: int = 4) -> sk.Loader:
     """`video` is uint8 [B, 16, 3, 224, 224], and `audio` is float32 [B, 1, 32000]."""
-    ops = [sk.Resize(short_side=256), sk.Crop(224, at="random"), sk.Flip()]
-    fields = {
+    ops: list[sk.Op] = [sk.Resize(short_side=256), sk.Crop(224, at="random"), sk.Flip()]
+    fields: dict[str, sk.Field] = {
         "video": sk.Video("path", sk.Clip(16, fps=8), ops),
         "audio": sk.Audio("path", rate=16000, channels=1, like="video"),
     }

@@ -32,7 +32,7 @@ def training_loader(data: sk.Dataset, batch_size: int = 32, alpha: float = 0.2) 
         }
 
     image = sk.Image("path", [sk.RandomResizedCrop(224), sk.Flip()], dtype="float32", mean=MEAN, std=STD)
-    fields = {"image": image, "label": "label"}
+    fields: dict[str, sk.Field] = {"image": image, "label": "label"}
     return sk.Loader(
         data, fields, batch_size=batch_size, shuffle=True, map=draw_share, collate=mixup, framework="torch"
     )

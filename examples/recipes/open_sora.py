@@ -44,7 +44,7 @@ def batch_size(bucket: dict[str, Any]) -> int:
 
 def make_loader(data: sk.Dataset) -> sk.Loader:
     size = (sk.Col("crop_height"), sk.Col("crop_width"))
-    ops = [sk.Resize(cover=size), sk.Crop(size)]
+    ops: list[sk.Op] = [sk.Resize(cover=size), sk.Crop(size)]
     video = sk.Video(
         "path", sk.Clip(sk.Col("frames")), ops, layout="CTHW", dtype="float32", mean=0.5, std=0.5
     )

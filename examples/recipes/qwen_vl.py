@@ -32,7 +32,7 @@ def make_loader(data: sk.Dataset, batch_size: int = 2, video_tokens: int = 16384
     start, end = (sk.Col(name) if name in data.columns else None for name in ("start", "end"))
     frames = sk.Uniform(fps=2, min=4, max=768, multiple=2)
     videos = sk.Video("videos", frames, [sk.Resize(size, filter="bicubic")], start=start, end=end)
-    fields = {"videos": videos, "text": "text"}
+    fields: dict[str, sk.Field] = {"videos": videos, "text": "text"}
     return sk.Loader(data, fields, batch_size=batch_size, shuffle=True, collate="list", framework="torch")
 
 

@@ -65,19 +65,23 @@ def evaluation_frames(ctx: sk.Context) -> NDArray[np.int64]:
 
 
 def training_video(frames: Callable[[sk.Context], NDArray[np.int64]], copies: int = 1) -> sk.Video:
-    ops = [sk.Map(rand_augment, framework="torch"), sk.RandomResizedCrop(SIZE, antialias=False), sk.Flip()]
+    ops: list[sk.Op] = [
+        sk.Map(rand_augment, framework="torch"),
+        sk.RandomResizedCrop(SIZE, antialias=False),
+        sk.Flip(),
+    ]
     return sk.Video("path", frames, ops, copies=copies, layout="CTHW", dtype="float32", mean=MEAN, std=STD)
 
 
 def training_loader(data: sk.Dataset, batch_size: int = 4) -> sk.Loader:
     """`video` is [B, 2, 3, 16, 224, 224]: two augmentations of one decode."""
-    fields = {"video": training_video(training_frames, copies=2), "label": "label"}
+    fields: dict[str, sk.Field] = {"video": training_video(training_frames, copies=2), "label": "label"}
     return sk.Loader(data, fields, batch_size=batch_size, shuffle=True, framework="torch")
 
 
 def evaluation_loader(data: sk.Dataset, batch_size: int = 1) -> sk.Loader:
     """`video` is [B, 15, 3, 16, 224, 224]. Average the scores over axis 1, and skip `info.duplicate`."""
-    ops = [sk.Resize(short_side=SIZE, antialias=False), sk.Crop(SIZE, at="three")]
+    ops: list[sk.Op] = [sk.Resize(short_side=SIZE, antialias=False), sk.Crop(SIZE, at="three")]
     video = sk.Video("path", evaluation_frames, ops, layout="CTHW", dtype="float32", mean=MEAN, std=STD)
     return sk.Loader(data, {"video": video, "label": "label"}, batch_size=batch_size, framework="torch")
 

@@ -21,17 +21,17 @@ def stack_by_length(clips: list[torch.Tensor]) -> dict[int, torch.Tensor]:
 
 
 def make_loader(
-    datasets: Sequence[sk.Dataset],
+    manifests: Sequence[str],
     weights: Sequence[float],
     lengths: Sequence[int],
     steps: int,
     batch_size: int = 4,
 ) -> sk.Loader:
     # Pre-training needs no labels, and one column cannot hold both words and numbers.
-    data = sk.concat([sk.open({"path": part["path"]}, root=part.root) for part in datasets])
+    data = sk.concat([sk.open(manifest, columns=["path"]) for manifest in manifests])
     sources, world_size = data.sources, int(os.environ.get("WORLD_SIZE", 1))
     # An image is a video of one frame, and indices past the end repeat the last frame.
-    video = training_video(lambda ctx: training_frames(ctx, lengths[sources[ctx.index]]))
+    video = training_video(lambda ctx: training_frames(ctx, lengths[int(sources[ctx.index])]))
     return sk.Loader(
         data,
         {"video": video},
@@ -49,12 +49,11 @@ def main() -> None:
     parser.add_argument("--frames", nargs="+", type=int, help="one for each DATA; 16 by default")
     parser.add_argument("--steps", type=int, default=10)
     arguments = parser.parse_args()
-    datasets = [sk.open(path) for path in arguments.data]
-    weights = arguments.weights or [1] * len(datasets)
-    lengths = arguments.frames or [16] * len(datasets)
-    if not len(weights) == len(lengths) == len(datasets):
+    weights = arguments.weights or [1] * len(arguments.data)
+    lengths = arguments.frames or [16] * len(arguments.data)
+    if not len(weights) == len(lengths) == len(arguments.data):
         parser.error("--weights and --frames take one number for each DATA")
-    for batch in make_loader(datasets, weights, lengths, arguments.steps):
+    for batch in make_loader(arguments.data, weights, lengths, arguments.steps):
         print(*(list(clips.shape) for clips in batch["video"].values()))
 
 

@@ -5,10 +5,10 @@ from stoker._context import AudioInfo, Context, VideoInfo
 from stoker._core import version as __version__
 from stoker._dataset import Dataset, concat, open
 from stoker._errors import DataError, Error, PipelineError, StorageError, TimeoutError
-from stoker._fields import Audio, Image, Tensor, Video
+from stoker._fields import Audio, Field, Image, Tensor, Video
 from stoker._frames import At, Clip, Segments, Uniform
 from stoker._loader import Loader
-from stoker._ops import Box, ColorJitter, Crop, Flip, Map, RandomResizedCrop, Resize
+from stoker._ops import Box, ColorJitter, Crop, Flip, Map, Op, RandomResizedCrop, Resize
 from stoker._orders import Buckets, Shuffle
 from stoker._pipeline import load_fields, load_pipeline, pipeline_schema
 from stoker._reader import VideoReader
@@ -33,10 +33,12 @@ __all__ = [
     "DataError",
     "Dataset",
     "Error",
+    "Field",
     "Flip",
     "Image",
     "Loader",
     "Map",
+    "Op",
     "PipelineError",
     "RandomResizedCrop",
     "Resize",
@@ -45,9 +47,9 @@ __all__ = [
     "Shuffle",
     "SoundInfo",
     "StorageError",
+    "StoredBytes",
     "Tensor",
     "TensorInfo",
-    "StoredBytes",
     "TimeoutError",
     "Uniform",
     "Video",

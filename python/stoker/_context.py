@@ -13,6 +13,8 @@ from stoker._batch import FieldInfo, field_info, info_of
 from stoker._columns import bucket_values
 
 Info = TypeVar("Info", "VideoInfo", "AudioInfo")
+# None only where a function knows that it is, so type checkers should not make each function test for it.
+MaybeNone = Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Context:
         self._facts = facts or {}
 
     @property
-    def index(self) -> int | None:
+    def index(self) -> int | MaybeNone:
         """The row's number in the dataset."""
         return self._native.row
 
@@ -154,13 +156,13 @@ class Context:
         return range(self._native.first_frame, self._native.first_frame + self._native.frame_count)
 
     @cached_property
-    def frames(self) -> NDArray[np.int64] | None:
+    def frames(self) -> NDArray[np.int64] | MaybeNone:
         """The numbers of the clip's frames, once they are chosen."""
         frames = self._native.frames
         return np.array(frames, np.int64) if frames else None
 
     @property
-    def size(self) -> tuple[int, int] | None:
+    def size(self) -> tuple[int, int] | MaybeNone:
         """Within an op, the height and width of the op's input."""
         return self._native.size
 

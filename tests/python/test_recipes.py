@@ -259,7 +259,7 @@ def test_vjepa(recipe, tmp_path, videos, images, check_videomae_clip):
         write_lines(tmp_path / "b.csv", [f"{path}::playing the drums" for path in parts[1]]),
     ]
     paths, lengths = parts[0] + parts[1], [16] * len(parts[0]) + [4] * len(parts[1])
-    batches = list(recipe("vjepa").make_loader(list(map(sk.open, manifests)), [1, 2], [16, 4], steps=3))
+    batches = list(recipe("vjepa").make_loader(manifests, [1, 2], [16, 4], steps=3))
     assert [len(batch.info.rows) for batch in batches] == [4, 4, 4]
     for batch in batches:
         info, groups = batch.info["video"], {count: list(clips) for count, clips in batch["video"].items()}
@@ -273,7 +273,7 @@ def test_vjepa(recipe, tmp_path, videos, images, check_videomae_clip):
 def test_vjepa_draws_datasets_by_weight_whatever_their_size(recipe, monkeypatch, images):
     vjepa = recipe("vjepa")
     monkeypatch.setattr(vjepa, "training_video", lambda frames: sk.Video("path", frames, [sk.Crop(8)]))
-    loader = vjepa.make_loader([sk.open(images[:1] * 2), sk.open(images[:1] * 50)], [3, 1], [2, 2], steps=100)
+    loader = vjepa.make_loader([images[:1] * 2, images[:1] * 50], [3, 1], [2, 2], steps=100)
     rows = np.concatenate([batch.info.rows for batch in loader])
     assert len(rows) == 400 and 0.68 < np.mean(rows < 2) < 0.82
 
@@ -281,7 +281,7 @@ def test_vjepa_draws_datasets_by_weight_whatever_their_size(recipe, monkeypatch,
 def test_vjepa_takes_as_many_steps_on_each_of_several_ranks(recipe, monkeypatch, images):
     monkeypatch.setenv("WORLD_SIZE", "3")
     monkeypatch.setenv("RANK", "2")
-    loader = recipe("vjepa").make_loader([sk.open(images)], [1], [2], steps=7)
+    loader = recipe("vjepa").make_loader([images], [1], [2], steps=7)
     assert (loader.rank, len(loader)) == (2, 7)
 
 
