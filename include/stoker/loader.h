@@ -18,7 +18,7 @@
 #include "stoker/errors.h"
 #include "stoker/fields.h"
 #include "stoker/orders.h"
-#include "stoker/storage.h"
+#include "stoker/stores.h"
 
 namespace stoker {
 
@@ -62,7 +62,8 @@ struct LoaderOptions {
   int world_size = 1;
   /// By default, this rank's share of the cores that it may use.
   std::optional<int> threads;
-  /// Bounds the batches that are being made or waiting to be taken. One is always allowed.
+  /// Bounds the batches that are being made or waiting to be taken, and the bytes that are fetched ahead for
+  /// them. One batch is always allowed.
   std::uint64_t memory_bytes = std::uint64_t{2} << 30;
   /// If false, a sample that is late changes places with one from a later batch that is ready.
   bool in_order = true;
@@ -73,6 +74,8 @@ struct LoaderOptions {
   std::optional<double> timeout_seconds = 300;
   /// By default, the dataset's.
   std::shared_ptr<const Storage> storage;
+  /// Keeps what is read from other machines on local disk.
+  std::optional<CacheOptions> cache;
   /// By field. The default is kStack, but kList for cells that are lists of media.
   std::map<std::string, Collate> collate;
   /// Called for each sample, on several of the loader's threads at once. Collating is then the caller's: a

@@ -143,6 +143,7 @@ void bind_loader(nb::module_& module) {
       .def_rw("world_size", &LoaderOptions::world_size)
       .def_rw("threads", &LoaderOptions::threads)
       .def_rw("memory_bytes", &LoaderOptions::memory_bytes)
+      .def("set_cache", [](LoaderOptions& options, const CacheOptions& cache) { options.cache = cache; })
       .def_rw("in_order", &LoaderOptions::in_order)
       .def_rw("on_error", &LoaderOptions::on_error)
       .def_rw("max_errors", &LoaderOptions::max_errors)

@@ -285,6 +285,11 @@ void bind_storage(nb::module_& module) {
       .value("path", S3Options::Addressing::kPath)
       .value("virtual", S3Options::Addressing::kVirtualHost);
   bind_source_and_sink(module);
+  nb::class_<CacheOptions>(module, "CacheOptions")
+      .def("__init__",
+           [](CacheOptions* self, const nb::str& folder, std::uint64_t max_bytes, double run_start) {
+             new (self) CacheOptions{from_python(folder), max_bytes, time_at(run_start)};
+           });
 
   nb::class_<StorageHandle>(module, "Storage")
       .def("__init__", construct, "local_reads"_a, "ca_bundle"_a, "headers"_a, "retries"_a, "timeout"_a,
@@ -293,12 +298,10 @@ void bind_storage(nb::module_& module) {
       .def("_s3_access", s3_access)
       .def(
           "cached",
-          [](const StorageHandle& self, const nb::str& folder, std::uint64_t max_bytes, double run_start) {
-            const CacheOptions options{from_python(folder), max_bytes, time_at(run_start)};
-            return StorageHandle{released([&] { return cached_storage(self.storage, options); }),
-                                 self.options};
+          [](const StorageHandle& self, const CacheOptions& cache) {
+            return StorageHandle{released([&] { return cached_storage(self.storage, cache); }), self.options};
           },
-          "folder"_a, "max_bytes"_a, "run_start"_a)
+          "cache"_a)
       .def(
           "open",
           [](const StorageHandle& self, const nb::str& location) {

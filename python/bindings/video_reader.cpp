@@ -40,8 +40,8 @@ void bind_video_reader(nb::module_& module) {
 
   nb::class_<VideoReader>(module, "VideoReader")
       .def("__init__",
-           [](VideoReader* self, const nb::str& location) {
-             construct(self, [path = from_python(location)] { return default_storage()->open(path); });
+           [](VideoReader* self, const nb::str& location, const StorageHandle& stores) {
+             construct(self, [&, path = from_python(location)] { return stores.storage->open(path); });
            })
       .def("__init__",
            [](VideoReader* self, const Content& content) {

@@ -1,6 +1,7 @@
 """Stoker keeps GPUs fed: it turns videos into training batches."""
 
 from stoker._batch import Batch, BatchInfo, ClipInfo, SoundInfo, TensorInfo
+from stoker._cache import Cache
 from stoker._context import AudioInfo, Context, VideoInfo
 from stoker._core import version as __version__
 from stoker._dataset import Dataset, concat, open
@@ -24,6 +25,7 @@ __all__ = [
     "BatchInfo",
     "Box",
     "Buckets",
+    "Cache",
     "Clip",
     "ClipInfo",
     "Col",

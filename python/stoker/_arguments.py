@@ -3,6 +3,7 @@
 import enum
 import numbers
 import operator
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -31,6 +32,16 @@ def real(name: str, value: Any) -> float:
     if isinstance(scalar, bool) or not isinstance(scalar, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     return float(scalar)
+
+
+def byte_count(name: str, value: int | str) -> int:
+    if isinstance(value, str):
+        match = re.fullmatch(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", value.strip().lower())
+        if match is None:
+            raise ValueError(f"{name} must be a number of bytes or a size such as '2GiB', not {value!r}")
+        number, prefix, binary = match.groups()
+        value = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
+    return whole(name, value, range(2**63))
 
 
 def flag(name: str, value: Any) -> bool:

@@ -42,18 +42,22 @@ class MediaField(Spec):
         row: Mapping[str, Any] | None = None,
         seed: int | None = None,
         framework: Framework = "numpy",
+        storage: Mapping[str, Any] | None = None,
     ) -> Any:
         """Runs the field on one path, URL, bytes or binary file, with the very code that a loader runs.
 
         Args:
             row: The cells that `Col` and `ctx.row` read.
             seed: Without one, random choices are made afresh at each call.
+            storage: As in `stoker.open`.
         """
         if getattr(self, "like", None) is not None:
             raise ValueError("a field with like needs the other field too; read both with Samples")
         native = framework_for(framework, {"": self})
         cell = [_cell(one) for one in source] if isinstance(source, list | tuple) else _cell(source)
-        data = open_dataset({**{name: [value] for name, value in (row or {}).items()}, self.column: [cell]})
+        data = open_dataset(
+            {**{name: [value] for name, value in (row or {}).items()}, self.column: [cell]}, storage=storage
+        )
         hooks = Hooks(data._native)
         bits = secrets.randbits(64) if seed is None else seed_bits(seed)
         try:

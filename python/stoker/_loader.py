@@ -1,15 +1,15 @@
 """The loader: rows in, batches out."""
 
 import json
-import re
 import weakref
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NoReturn
 
 from stoker import _core
-from stoker._arguments import INT64, flag, real, seed_bits, whole
+from stoker._arguments import INT64, byte_count, flag, real, seed_bits, whole
 from stoker._batch import Batch
+from stoker._cache import Cache
 from stoker._collate import BatchMaker, Collate, Mapper, SampleMap
 from stoker._dataset import Dataset
 from stoker._errors import DataError
@@ -20,16 +20,6 @@ from stoker._output import Framework
 from stoker._ranks import rank_and_world_size
 
 _POLICIES = {"raise": _core.OnError.fail, "skip": _core.OnError.skip, "replace": _core.OnError.replace}
-
-
-def _byte_count(memory: int | str) -> int:
-    if isinstance(memory, str):
-        match = re.fullmatch(r"(\d+\.?\d*) ?(?:([kmgt])(i?))?b?", memory.strip().lower())
-        if match is None:
-            raise ValueError(f"memory must be a number of bytes or a size such as '2GiB', not {memory!r}")
-        number, prefix, binary = match.groups()
-        memory = int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
-    return whole("memory", memory, range(2**63))
 
 
 def _plain(value: Any) -> Any:
@@ -58,7 +48,8 @@ class Loader:
         rank: By default from torch.distributed, or else from RANK.
         world_size: By default from torch.distributed, or else from WORLD_SIZE.
         threads: By default this rank's share of the cores that it may use.
-        memory: Bounds the batches that are being made or waiting to be taken. One is always allowed.
+        memory: Bounds the batches that are being made or waiting to be taken, and the bytes that are
+            fetched ahead for them. One batch is always allowed.
         in_order: If false, a sample that is late changes places with one from a later batch.
         on_error: What a `DataError` does: "raise", "skip" the sample, or "replace" it with another row.
         max_errors: Raises once more than this share of the rows, and more than ten, have failed.
@@ -66,6 +57,7 @@ class Loader:
         map: `fn(sample, ctx)`, which edits a sample's dict or returns another, on the loader's threads.
         collate: "stack", "pad" or "list", or a dict of these by field; or a function of the list of samples.
         framework: Whose arrays the batches hold.
+        cache: Keeps what is read from other machines on local disk.
     """
 
     def __init__(
@@ -89,6 +81,7 @@ class Loader:
         map: SampleMap | None = None,
         collate: Collate | None = None,
         framework: Framework = "numpy",
+        cache: Cache | None = None,
     ) -> None:
         if not isinstance(data, Dataset):
             raise TypeError(f"data must be a Dataset from stoker.open, not {type(data).__name__}")
@@ -108,11 +101,15 @@ class Loader:
         options.seed = seed_bits(seed)
         options.rank, options.world_size = rank_and_world_size(rank, world_size)
         options.threads = None if threads is None else whole("threads", threads)
-        options.memory_bytes = _byte_count(memory)
+        options.memory_bytes = byte_count("memory", memory)
         options.in_order = flag("in_order", in_order)
         options.on_error = _POLICIES[on_error]
         options.max_errors = real("max_errors", max_errors)
         options.timeout_seconds = None if timeout is None else real("timeout", timeout)
+        if cache is not None:
+            if not isinstance(cache, Cache):
+                raise TypeError(f"cache must be a stoker.Cache(path, size), not {type(cache).__name__}")
+            options.set_cache(cache._native())
         self._order = OrderAdapter(Shuffle() if shuffle else order, data, options)
         mapper = None if map is None else Mapper(map, data._native)
         self._batches = BatchMaker(list(fields), mapper, collate, self._framework, self._hooks, options)

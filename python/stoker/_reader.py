@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, BinaryIO, SupportsIndex
 
@@ -16,6 +16,7 @@ from stoker._hooks import Hooks
 from stoker._ops import Op, native_ops
 from stoker._output import Framework, Layout, PerChannel, delivered, native_framework, output_format
 from stoker._spec import Numbers
+from stoker._storage import native_storage
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 
@@ -37,7 +38,7 @@ def _frozen(values: NDArray[Any]) -> NDArray[Any]:
 
 
 class VideoReader:
-    """The frames of one video, from a path or from its bytes.
+    """The frames of one video, from a path, a URL or its bytes. `storage` is as in `stoker.open`.
 
     Frame i is the i-th picture that a plain sequential decode shows, and is the same bytes however it is
     reached. `reader[i]` is a uint8 array of shape (3, height, width); slices and lists give several.
@@ -45,20 +46,25 @@ class VideoReader:
     A reader can be shared by threads, pickled, and used after `fork`. A bad file raises `DataError`.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, *, storage: Mapping[str, Any] | None = None) -> None:
         self._source = path_or_content(source)
-        self._open: _core.VideoReader | None = _core.VideoReader(
-            self._source if isinstance(self._source, str) else np.frombuffer(self._source, np.uint8)
+        self._storage = native_storage(storage)
+        self._open: _core.VideoReader | None = (
+            _core.VideoReader(self._source, self._storage)
+            if isinstance(self._source, str)
+            else _core.VideoReader(np.frombuffer(self._source, np.uint8))
         )
         if isinstance(self._source, str) and "://" not in self._source and not os.path.isabs(self._source):
             self._source = os.path.join(os.getcwd(), self._source)  # For a copy that is unpickled elsewhere.
         self._info = media_info(VideoInfo, self._native.info())
 
-    def __reduce__(self) -> tuple[type["VideoReader"], tuple[str | bytes]]:
-        return type(self), (self._source if isinstance(self._source, str) else self._source.tobytes(),)
+    def __reduce__(self) -> tuple[Any, ...]:
+        source = self._source if isinstance(self._source, str) else self._source.tobytes()
+        return _reopen, (type(self), source, self._storage)
 
     def __repr__(self) -> str:
-        name = repr(self._source) if isinstance(self._source, str) else f"{len(self._source)} bytes"
+        source = self._source
+        name = repr(_core.without_secrets(source)) if isinstance(source, str) else f"{len(source)} bytes"
         return f"<VideoReader {name}: {len(self)} frames of {self.info.height}x{self.info.width}>"
 
     @property
@@ -141,3 +147,7 @@ class VideoReader:
         """The frames shown at these times, in seconds. The other arguments are those of `read`."""
         indices = [self._native.frame_at(real("each time", time)) for time in items("times", times)]
         return self.read(indices, ops, **options)
+
+
+def _reopen(kind: type[VideoReader], source: str | bytes, storage: Any) -> VideoReader:
+    return kind(source, storage=storage)

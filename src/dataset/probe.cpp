@@ -30,8 +30,9 @@ struct Place {
 };
 
 Finding probe_media(const Media& media, const Storage& storage) {
-  const auto footage =
-      Footage::open(media, storage, /*folder_fps=*/1, [](const std::string&, const char*) {});
+  Fetcher fetcher(storage);
+  const auto footage = Footage::open(media, fetcher, Fetcher::Share::kPart, /*folder_fps=*/1,
+                                     [](const std::string&, const char*) {});
   const VideoInfo& info = footage->info();
   // Pictures have no rate of their own.
   if (!footage->index()) return {.frames = info.frames, .height = info.size.height, .width = info.size.width};

@@ -93,7 +93,8 @@ class Assembler {
     const Origin origin = [&](std::size_t sample, std::size_t item) {
       const std::vector<Part>& parts = samples_[sample]->plan.parts[number];
       const std::string row = fmt::format("row {}", samples_[sample]->draw.row);
-      return parts.empty() ? row : fmt::format("{} ({})", parts[item].file().media.location, row);
+      return parts.empty() ? row
+                           : fmt::format("{} ({})", without_secrets(parts[item].file().media.location), row);
     };
     const Cells empty{std::vector<std::vector<Array>>(samples_.size()), field.column.is_list()};
     Cells values = empty;

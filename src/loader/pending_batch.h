@@ -20,6 +20,8 @@ struct PendingSample {
   Stage stage = Stage::kUnplanned;
   PendingBatch* batch = nullptr;
   std::size_t slot = 0;
+  bool with_fetcher = false;
+  std::uint64_t fetched_bytes = 0;  ///< As the window has counted them.
 
   Draw ordered;  ///< What the order asked for.
   std::int64_t ordered_step = 0;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "sample/facts.h"
+#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -44,6 +45,11 @@ BoundField bind_field(const std::string& name, const Field& field, const Dataset
   return bound;
 }
 
+std::shared_ptr<const Storage> storage_for(const Dataset& data, const LoaderOptions& options) {
+  std::shared_ptr<const Storage> storage = options.storage ? options.storage : data.storage();
+  return remembering_storage(options.cache ? cached_storage(std::move(storage), *options.cache) : storage);
+}
+
 const Part* leader_of(const BoundField& field, const SamplePlan& plan, const std::vector<Media>& cell,
                       std::size_t item) {
   if (!field.leader) return nullptr;
@@ -60,7 +66,7 @@ const Part* leader_of(const BoundField& field, const SamplePlan& plan, const std
 SampleMaker::SampleMaker(Dataset data, const NamedFields& fields, const LoaderOptions& options)
     : data_(std::move(data)),
       key_(Key(options.seed).with("samples")),
-      storage_(options.storage ? options.storage : data_.storage()),
+      storage_(storage_for(data_, options)),
       map_(options.map) {
   if (fields.empty()) throw std::invalid_argument("a loader needs at least one field");
   for (const auto& named : fields) {
@@ -104,6 +110,16 @@ void SampleMaker::settle_leaders() {
                    [&](std::size_t a, std::size_t b) { return depths[a] < depths[b]; });
 }
 
+bool SampleMaker::looks_remote() const {
+  const auto starts_with_url = [&](std::size_t number) {
+    const Column& column = fields_[number].column;
+    return column.type() == ColumnType::kText && !column.is_list() && column.size() > 0 &&
+           is_remote(column.text_at(0));
+  };
+  return media_count() > 0 && (std::any_of(data_.roots().begin(), data_.roots().end(), is_remote) ||
+                               std::any_of(planning_order_.begin(), planning_order_.end(), starts_with_url));
+}
+
 Key SampleMaker::key_of(std::int64_t epoch, const Draw& draw) const {
   return key_.with(epoch).with(draw.row).with(draw.occurrence);
 }
@@ -124,7 +140,8 @@ Variables SampleMaker::variables_of(const MediaField& field, std::int64_t epoch,
 SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket& bucket,
                              const Report& report) const {
   SamplePlan sample{std::vector<std::vector<Part>>(fields_.size())};
-  PartPlanner planner(*storage_, report);
+  Fetcher fetcher(*storage_);
+  PartPlanner planner(fetcher, report);
   for (const std::size_t number : planning_order_) {
     const BoundField& field = fields_[number];
     const MediaField& media = *field.media;  // NOLINT(bugprone-unchecked-optional-access)
@@ -144,6 +161,7 @@ SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket&
       sample.cost += part.cost;
     }
   }
+  sample.fetched = fetcher.finish(report);
   return sample;
 }
 
@@ -244,7 +262,7 @@ Sample Samples::get(std::int64_t row, std::int64_t epoch, Context* context) cons
     if (context != nullptr) *context = maker_->context_of(epoch, {row}, {}, plan);
     return maker_->sample_of(row, plan);
   } catch (const DataError& error) {
-    throw DataError(error.path(), error.reason(), row);
+    throw DataError(without_secrets(error.path()), error.reason(), row);
   }
 }
 

@@ -34,6 +34,8 @@ struct SamplePlan {
   /// Roughly, microseconds of one core.
   double cost = 0;
   std::size_t bytes = 0;
+  /// What decoding will read of the files that have latency.
+  std::vector<std::shared_ptr<ReadAhead>> fetched;
 };
 
 class SampleMaker {
@@ -48,7 +50,10 @@ class SampleMaker {
   /// Samples of columns alone need none.
   bool has_work() const { return media_count() > 0 || has_map(); }
 
-  /// Indexes the draw's files and makes its choices. No file stays open.
+  /// Whether the media seem to be on other machines, before any is opened.
+  bool looks_remote() const;
+
+  /// Indexes the draw's files, makes its choices, and fetches what they need. No file stays open.
   SamplePlan plan(std::int64_t epoch, const Draw& draw, const Bucket& bucket, const Report& report) const;
   /// Clips of one file share its decoding.
   void decode(std::span<SamplePlan* const> plans, const Report& report) const;

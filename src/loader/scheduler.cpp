@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <system_error>
 #include <utility>
 
 #include "base/threads.h"
+#include "media/frame_reader.h"
 #include "stoker/interrupt.h"
 
 namespace stoker {
@@ -15,6 +17,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr int kMaxSubstitutes = 10;
+constexpr int kFetchersPerThread = 64;
+constexpr int kMaxFetchers = 256;
 // Work is interrupted between packets, so this is ample for a thread that is not stuck.
 constexpr std::chrono::milliseconds kCloseGrace{500};
 
@@ -37,18 +41,40 @@ void Scheduler::wake() {
     if (worker->gone) worker->thread.join();
     return worker->gone;
   });
-  auto working =
-      std::count_if(workers_.begin(), workers_.end(), [](const auto& worker) { return !worker->replaced; });
-  for (; working < placement_.threads; ++working) start_worker();
+  for (int working = count_workers(false, /*with_replaced=*/false); working < placement_.threads; ++working)
+    start_worker(/*fetches=*/false);
   work_available_.notify_all();
+  call_fetcher();
 }
 
-void Scheduler::start_worker() {
+int Scheduler::count_workers(bool fetches, bool with_replaced) const {
+  return static_cast<int>(std::count_if(workers_.begin(), workers_.end(), [&](const auto& worker) {
+    return worker->fetches == fetches && (with_replaced || !worker->replaced);
+  }));
+}
+
+int Scheduler::most_workers(bool fetches) const {
+  return fetches ? std::min(kFetchersPerThread * placement_.threads, kMaxFetchers) : placement_.threads;
+}
+
+void Scheduler::start_worker(bool fetches) {
   workers_.reserve(workers_.size() + 1);
-  auto worker = std::make_unique<Worker>();
-  worker->thread =
-      start_thread("stoker-loader", [self = shared_from_this(), &own = *worker] { self->work(own); });
+  auto worker = std::make_unique<Worker>(Worker{.fetches = fetches});
+  worker->thread = start_thread(fetches ? "stoker-fetch" : "stoker-loader",
+                                [self = shared_from_this(), &own = *worker] { self->work(own); });
   workers_.push_back(std::move(worker));
+}
+
+// Each one that takes a sample calls the next.
+void Scheduler::call_fetcher() {
+  if (closed_ || !window_.has_fetch()) return;
+  if (idle_fetchers_ > 0) return fetch_available_.notify_one();
+  if (count_workers(true, /*with_replaced=*/false) >= most_workers(true)) return;
+  try {
+    start_worker(/*fetches=*/true);
+    ++idle_fetchers_;
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): those that there are must do.
+  }
 }
 
 std::vector<MovedDraw> Scheduler::cancel(std::int64_t epoch) {
@@ -83,9 +109,11 @@ std::string Scheduler::give_up_on_stuck_threads() {
   for (const auto& worker : workers_) {
     if (worker->samples.empty() || (any && !holds_up_front(*worker))) continue;
     const std::chrono::duration<double> time = Clock::now() - worker->since;
-    causes.push_back(fmt::format("{} {} (row {}) for {:.1f} s", worker->stage, worker->location,
-                                 worker->samples[0]->ordered.row, time.count()));
-    if (std::ssize(workers_) < 4 * placement_.threads) worker->replaced = true;
+    causes.push_back(fmt::format("{} {} (row {}) for {:.1f} s", worker->stage,
+                                 without_secrets(worker->location), worker->samples[0]->ordered.row,
+                                 time.count()));
+    if (count_workers(worker->fetches, /*with_replaced=*/true) < 4 * most_workers(worker->fetches))
+      worker->replaced = true;
   }
   if (causes.empty()) return "no thread has got to it yet";
   causes.resize(std::min<std::size_t>(causes.size(), 4));
@@ -98,6 +126,7 @@ void Scheduler::close() {
   window_.clear();
   ++cancellations_;
   work_available_.notify_all();
+  fetch_available_.notify_all();
   front_finished_.notify_all();
   front_finished_.wait_for(lock, kCloseGrace, [&] {
     return std::all_of(workers_.begin(), workers_.end(),
@@ -115,6 +144,31 @@ void Scheduler::close() {
   for (std::thread& thread : ending) thread.join();
 }
 
+// One with no samples means that the thread is to end.
+Task Scheduler::wait_for_task(Worker& worker, std::unique_lock<std::mutex>& lock) {
+  while (!closed_ && !worker.replaced) {
+    Task task = worker.fetches ? window_.take_fetch() : window_.take_task();
+    if (!task.samples.empty()) {
+      if (worker.fetches) call_fetcher();
+      return task;
+    }
+    if (worker.fetches) {
+      ++idle_fetchers_;
+      fetch_available_.wait(lock);
+      --idle_fetchers_;
+    } else {
+      window_.note_idle_thread();
+      work_available_.wait(lock);
+    }
+  }
+  return {};
+}
+
+void Scheduler::mark_finished(PendingSample& sample) {
+  if (window_.finished(sample)) front_finished_.notify_all();
+  call_fetcher();
+}
+
 void Scheduler::work(Worker& worker) {
   bind_this_thread(placement_);
   const Report report = [&](const std::string& location, const char* stage) {
@@ -124,13 +178,10 @@ void Scheduler::work(Worker& worker) {
     worker.since = Clock::now();
   };
   std::unique_lock lock(mutex_);
-  while (!closed_ && !worker.replaced) {
-    const Task task = window_.take_task();
-    if (task.samples.empty()) {
-      window_.note_idle_thread();
-      work_available_.wait(lock);
-      continue;
-    }
+  if (worker.fetches) --idle_fetchers_;  // It has counted as idle since it was started.
+  for (;;) {
+    const Task task = wait_for_task(worker, lock);
+    if (task.samples.empty()) break;
     worker.samples = task.samples;
     const InterruptScope interrupt([this, seen = cancellations_.load()] {
       if (cancellations_.load(std::memory_order_relaxed) != seen) throw Cancelled{};
@@ -145,9 +196,10 @@ void Scheduler::work(Worker& worker) {
         if (sample->batch == nullptr || sample->stage == PendingSample::Stage::kDone) continue;
         sample->fatal = std::current_exception();
         sample->failed = true;
-        if (window_.finished(*sample)) front_finished_.notify_all();
+        mark_finished(*sample);
       }
     }
+    if (worker.fetches) free_idle_decoders();
     lock.lock();
     worker.samples.clear();
   }
@@ -157,7 +209,7 @@ void Scheduler::work(Worker& worker) {
 
 // True if the sample now has a substitute to try.
 bool Scheduler::record_failure(PendingSample& sample, const DataError& error) {
-  sample.errors.emplace_back(error.path(), error.reason(), sample.draw.row);
+  sample.errors.emplace_back(without_secrets(error.path()), error.reason(), sample.draw.row);
   sample.failed = on_error_ != OnError::kReplace || sample.substitutes == kMaxSubstitutes;
   if (!sample.failed)
     sample.draw = maker_->substitute(sample.epoch, sample.ordered, sample.substitutes++, *sample.bucket);
@@ -177,11 +229,13 @@ bool Scheduler::plan_or_replace(PendingSample& sample, const Report& report) {
 }
 
 void Scheduler::plan(const SharedSample& sample, const Report& report) {
+  const Clock::time_point start = Clock::now();
   if (!plan_or_replace(*sample, report)) return finish(sample);
   const std::lock_guard lock(mutex_);
   if (sample->batch == nullptr) return;
-  window_.planned(sample);
+  window_.planned(sample, Clock::now() - start);
   work_available_.notify_one();
+  call_fetcher();
 }
 
 // False if the samples need another try: each alone, or the one with a substitute.
@@ -215,6 +269,7 @@ void Scheduler::decode(const std::vector<SharedSample>& samples, const Report& r
 }
 
 void Scheduler::finish(const SharedSample& sample) {
+  sample->plan.fetched.clear();
   std::unique_lock lock(mutex_);
   const bool made = sample->batch != nullptr && !sample->failed;
   if (made && !in_order_) window_.place(sample);
@@ -228,7 +283,7 @@ void Scheduler::finish(const SharedSample& sample) {
     }
     lock.lock();
   }
-  if (sample->batch != nullptr && window_.finished(*sample)) front_finished_.notify_all();
+  if (sample->batch != nullptr) mark_finished(*sample);
 }
 
 }  // namespace stoker

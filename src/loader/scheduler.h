@@ -45,6 +45,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
  private:
   struct Worker {
     std::thread thread;
+    /// It only plans, for media with latency. Such threads mostly sleep, and start as they are needed.
+    bool fetches = false;
     // What it is doing, under the lock.
     std::vector<SharedSample> samples;
     std::string location;
@@ -54,7 +56,12 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     bool gone = false;
   };
 
-  void start_worker();
+  void start_worker(bool fetches);
+  int count_workers(bool fetches, bool with_replaced) const;
+  int most_workers(bool fetches) const;
+  void call_fetcher();
+  Task wait_for_task(Worker& worker, std::unique_lock<std::mutex>& lock);
+  void mark_finished(PendingSample& sample);
   void work(Worker& worker);
   void plan(const SharedSample& sample, const Report& report);
   void decode(const std::vector<SharedSample>& samples, const Report& report);
@@ -70,10 +77,12 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   std::mutex mutex_;
   std::condition_variable work_available_;
+  std::condition_variable fetch_available_;
   std::condition_variable front_finished_;
   Window window_;
   std::vector<std::unique_ptr<Worker>> workers_;
   std::atomic<std::uint64_t> cancellations_ = 0;
+  int idle_fetchers_ = 0;
   bool closed_ = false;
 };
 

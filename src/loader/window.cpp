@@ -16,6 +16,11 @@ constexpr std::size_t kMaxAddedDepth = 32;
 constexpr std::int64_t kMaxStepsLate = 32;
 // How many samples the mean and the peak of the costs remember.
 constexpr double kCostMemory = 512;
+constexpr double kMinSamplesFetchedAhead = 16;
+constexpr double kMaxSamplesFetchedAhead = 8192;
+constexpr double kMaxBatchesFetchedAhead = 1024;
+// Planning holds this much for a while, whatever it keeps.
+constexpr double kMinFetchBytes = 64 << 10;
 
 bool cheaper(const SharedSample& a, const SharedSample& b) { return a->plan.cost < b->plan.cost; }
 
@@ -38,7 +43,8 @@ Window::Window(int threads, std::uint64_t memory_bytes, bool in_order, const Sam
       in_order_(in_order),
       maker_(maker),
       stack_pool_(BufferPool::create(2 * maker.media_count())),
-      part_pool_(BufferPool::create(threads * maker.media_count())) {}
+      part_pool_(BufferPool::create(threads * maker.media_count())),
+      fetching_(maker.looks_remote()) {}
 
 double Window::batch_time() const { return mean_cost_ * mean_batch_size_ / threads_; }
 
@@ -50,12 +56,30 @@ std::size_t Window::depth() const {
   return busy + std::min(uneven, kMaxAddedDepth * busy) + added_depth_;
 }
 
+std::size_t Window::fetch_depth() const {
+  if (!fetching_) return 0;
+  const double samples = std::clamp(2 * peak_fetch_time_ * threads_ / mean_cost_, kMinSamplesFetchedAhead,
+                                    kMaxSamplesFetchedAhead);
+  return static_cast<std::size_t>(std::min(std::ceil(samples / mean_batch_size_), kMaxBatchesFetchedAhead));
+}
+
+double Window::likely_fetch_bytes() const { return std::max(mean_fetch_bytes_, kMinFetchBytes); }
+
+std::uint64_t Window::fetch_budget() const {
+  if (!fetching_) return 0;
+  const double samples = static_cast<double>(depth() + fetch_depth()) * mean_batch_size_;
+  // Samples differ, and the budget should seldom be what holds them back.
+  return static_cast<std::uint64_t>(
+      std::min(2 * samples * likely_fetch_bytes(), static_cast<double>(memory_bytes_) / 2));
+}
+
 bool Window::wants_batch(std::size_t leaving) const {
   if (batches_.size() <= leaving) return true;
   const std::size_t staying = batches_.size() - leaving;
+  const std::size_t decoding = staying - std::min(staying, fetch_depth());
   // One more than fits is planned, so that its size is known by the time there is room.
-  const bool room = batch_bytes_ == 0 || staying <= memory_bytes_ / batch_bytes_;
-  return room && staying < depth();
+  const bool room = batch_bytes_ == 0 || decoding <= (memory_bytes_ - fetch_budget()) / batch_bytes_;
+  return room && decoding < depth();
 }
 
 void Window::push(std::shared_ptr<PendingBatch> batch, const std::vector<MovedDraw>& moved) {
@@ -92,6 +116,8 @@ void Window::clear() {
     for (const SharedSample& sample : batch->samples) sample->batch = nullptr;
   }
   batches_.clear();
+  fetches_under_way_ = 0;
+  fetched_bytes_ = 0;
 }
 
 Task Window::take_task() {
@@ -102,14 +128,17 @@ Task Window::take_task() {
     if (best == nullptr || latest_start < earliest)
       std::tie(best, planning, earliest) = std::tuple{&batch, plan, latest_start};
   };
-  std::uint64_t bytes = 0;
+  if (batches_.empty()) return {};
+  std::uint64_t bytes = std::max(fetch_budget(), fetched_bytes_);
   double due = 0;
-  for (const auto& batch : batches_) {
+  const std::size_t count = fetching_ ? std::min(depth(), batches_.size()) : batches_.size();
+  for (std::size_t place = 0; place < count; ++place) {
+    PendingBatch& batch = *batches_[place];
     // Until it is planned, a sample may be the most expensive of all.
-    if (batch->next_unplanned < batch->samples.size()) consider(*batch, true, due - peak_cost_);
-    bytes += batch->bytes > 0 || batch->unfinished == 0 ? batch->bytes : batch_bytes_;
-    const bool admitted = bytes <= memory_bytes_ || batch == batches_.front();
-    if (admitted && !batch->ready.empty()) consider(*batch, false, due - batch->ready.front()->plan.cost);
+    if (!fetching_ && batch.next_unplanned < batch.samples.size()) consider(batch, true, due - peak_cost_);
+    bytes += batch.bytes > 0 || batch.unfinished == 0 ? batch.bytes : batch_bytes_;
+    const bool admitted = bytes <= memory_bytes_ || place == 0;
+    if (admitted && !batch.ready.empty()) consider(batch, false, due - batch.ready.front()->plan.cost);
     due += batch_time();
   }
   if (best == nullptr) return {};
@@ -117,6 +146,33 @@ Task Window::take_task() {
   const SharedSample& sample = best->samples[best->next_unplanned++];
   sample->stage = Stage::kPlanning;
   return {true, {sample}};
+}
+
+PendingBatch* Window::batch_to_fetch() const {
+  if (!fetching_) return nullptr;
+  const auto next = std::find_if(batches_.begin(), batches_.end(), [](const auto& batch) {
+    return batch->next_unplanned < batch->samples.size();
+  });
+  if (next == batches_.end()) return nullptr;
+  // Until a sample has been planned, nothing tells how large they are.
+  const double coming = static_cast<double>(fetches_under_way_ + 1) * likely_fetch_bytes();
+  const bool fits = costs_seen_ > 0 && fetched_bytes_ + static_cast<std::uint64_t>(coming) <= fetch_budget();
+  return fits || next == batches_.begin() ? next->get() : nullptr;
+}
+
+Task Window::take_fetch() {
+  PendingBatch* batch = batch_to_fetch();
+  if (batch == nullptr) return {};
+  const SharedSample& sample = batch->samples[batch->next_unplanned++];
+  sample->stage = Stage::kPlanning;
+  sample->with_fetcher = true;
+  ++fetches_under_way_;
+  return {true, {sample}};
+}
+
+void Window::count_fetch(PendingSample& sample, std::uint64_t bytes) {
+  if (std::exchange(sample.with_fetcher, false)) --fetches_under_way_;
+  fetched_bytes_ += bytes - std::exchange(sample.fetched_bytes, bytes);
 }
 
 Task Window::take_decode(PendingBatch& batch) {
@@ -137,7 +193,16 @@ Task Window::take_decode(PendingBatch& batch) {
   return task;
 }
 
-void Window::planned(const SharedSample& sample) {
+void Window::planned(const SharedSample& sample, std::chrono::duration<double, std::micro> time) {
+  std::uint64_t fetched = 0;
+  for (const auto& file : sample->plan.fetched) fetched += file->held_bytes();
+  count_fetch(*sample, fetched);
+  fetching_ = fetching_ || !sample->plan.fetched.empty();
+  if (fetching_) {
+    mean_fetch_bytes_ += (static_cast<double>(fetched) - mean_fetch_bytes_) /
+                         std::min(static_cast<double>(++fetches_seen_), kCostMemory);
+    peak_fetch_time_ = std::max(time.count(), peak_fetch_time_ * (1 - 1 / (4 * kCostMemory)));
+  }
   const double cost = std::max(sample->plan.cost, 1.0);
   mean_cost_ += (cost - mean_cost_) / std::min(static_cast<double>(++costs_seen_), kCostMemory);
   peak_cost_ = std::max(cost, peak_cost_ * (1 - 1 / (4 * kCostMemory)));
@@ -204,6 +269,7 @@ void Window::place(const SharedSample& sample) {
 
 bool Window::finished(PendingSample& sample) {
   sample.stage = Stage::kDone;
+  count_fetch(sample, 0);
   return --sample.batch->unfinished == 0 && sample.batch == batches_.front().get();
 }
 

@@ -6,8 +6,14 @@
 // must start by k * batch time - cost. The most urgent goes first: an expensive sample starts several batches
 // early, and within a batch the longest goes first. The window is as deep as the spread of costs requires,
 // and deepens whenever the caller had to wait although threads had been idle. The memory budget bounds it.
+//
+// Note: fetching ahead. Where reads have latency, planning is mostly waiting, and ends with the sample's
+// bytes in memory (sample/fetcher.h). It then passes to threads of its own, and the window grows at the back
+// by as many batches as are made during the slowest recent fetch, twice over. Those are fetched in order, and
+// not yet decoded. Their bytes have a share of the budget, up to half.
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <memory>
 #include <vector>
@@ -43,7 +49,11 @@ class Window {
 
   Task take_task();
   void note_idle_thread() { idled_ = true; }
-  void planned(const SharedSample& sample);
+  /// Whether there is a sample for a fetching thread to plan.
+  bool has_fetch() const { return batch_to_fetch() != nullptr; }
+  Task take_fetch();
+  /// `time` is how long that took.
+  void planned(const SharedSample& sample, std::chrono::duration<double, std::micro> time);
   /// Gives a planned sample the memory to be decoded into.
   void give_memory(PendingSample& sample);
   /// Without `in_order`, settles a decoded sample's batch.
@@ -59,6 +69,11 @@ class Window {
  private:
   std::size_t depth() const;
   double batch_time() const;
+  std::size_t fetch_depth() const;
+  std::uint64_t fetch_budget() const;
+  double likely_fetch_bytes() const;
+  PendingBatch* batch_to_fetch() const;
+  void count_fetch(PendingSample& sample, std::uint64_t bytes);
   std::shared_ptr<std::byte> slot_memory(PendingSample& sample, std::size_t field);
   Task take_decode(PendingBatch& batch);
 
@@ -78,6 +93,13 @@ class Window {
   std::size_t batch_bytes_ = 0;  // The latest estimate.
   std::size_t added_depth_ = 0;
   bool idled_ = false;
+
+  bool fetching_;
+  std::int64_t fetches_seen_ = 0;
+  double mean_fetch_bytes_ = 0;
+  double peak_fetch_time_ = 0;
+  std::size_t fetches_under_way_ = 0;
+  std::uint64_t fetched_bytes_ = 0;  // Held by planned samples.
 };
 
 }  // namespace stoker

@@ -248,6 +248,21 @@ double video_start(const VideoIndex& video, const AudioIndex& index) {
   return video.seconds(video.origin_ticks) - static_cast<double>(index.origin_microseconds) / 1e6;
 }
 
+std::vector<ByteRange> byte_ranges(const AudioIndex& index, const AudioWindow& window) {
+  std::vector<ByteRange> ranges;
+  for (const AudioRun& run : index.runs) {
+    const std::int64_t start = start_of(run, index, window.rate);
+    const std::int64_t first = std::max(window.first, start);
+    const std::int64_t end = std::min(window.first + window.count, end_of(run, index, window.rate));
+    if (first >= end) continue;
+    const std::int64_t reach = run.rate == window.rate ? 0 : run.rate / 10;  // Of the resampler.
+    add_run_ranges(index, run,
+                   std::max<std::int64_t>(av_rescale(first - start, run.rate, window.rate) - reach, 0),
+                   std::min(av_rescale(end - start, run.rate, window.rate) + reach, run.count), ranges);
+  }
+  return ranges;
+}
+
 void read_audio(const std::shared_ptr<ByteSource>& source, const AudioIndex& index, const AudioWindow& window,
                 float* out) {
   if (window.rate < 1 || window.rate > kMaxSampleRate || window.channels < 1 ||

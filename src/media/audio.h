@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "stoker/audio.h"
 #include "stoker/storage.h"
@@ -35,6 +36,9 @@ struct AudioWindow {
   std::int64_t first = 0;
   std::int64_t count = 0;
 };
+
+/// What reading the window is likely to read of the file.
+std::vector<ByteRange> byte_ranges(const AudioIndex& index, const AudioWindow& window);
 
 /// Fills `out`, which is [channels, count]. Throws DataError if the window needs a damaged packet, or
 /// reaches past the end of a truncated file.

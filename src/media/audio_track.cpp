@@ -42,6 +42,35 @@ const AVCodec& find_codec(AVCodecID id, const std::string& name) {
                                           avcodec_get_name(id)));
 }
 
+int packet_at(const AudioIndex& index, std::int64_t position) {
+  const auto& positions = index.positions;
+  return static_cast<int>(std::upper_bound(positions.begin(), positions.end(), position) -
+                          positions.begin()) -
+         1;
+}
+
+int lead_in_for(const AudioIndex& index, int packet) {
+  if (index.restart == Restart::kNever || index.positions[packet] < index.lead_in) return 0;
+  if (index.lead_in > 0) packet = packet_at(index, index.positions[packet] - index.lead_in);
+  if (index.codec.codec_id != AV_CODEC_ID_MP3) return packet;
+  // The bit reservoir: a frame's data may start in the frames before it, not counting their headers.
+  constexpr int kReservoirBytes = 511, kMaxHeaderBytes = 38;
+  for (int bytes = 0; bytes < kReservoirBytes && packet > 0;)
+    bytes += std::max(index.packets[--packet].size - kMaxHeaderBytes, 1);
+  return packet;
+}
+
+// From where a decoder must have been running to give this position, and how far it may then go.
+std::pair<std::int64_t, std::int64_t> cell_around(const AudioIndex& index, std::int64_t position) {
+  if (index.restart != Restart::kOnGrid)
+    return {index.restart == Restart::kAnywhere ? position : 0, INT64_MAX};
+  const std::int64_t first_size = std::int64_t{kFirstCellSeconds} * index.rate;
+  const std::int64_t size = std::int64_t{kCellSeconds} * index.rate;
+  if (position < first_size) return {0, first_size};
+  const std::int64_t start = position - (position - first_size) % size;
+  return {start, start + size};
+}
+
 }  // namespace
 
 Trim Trim::parse(ByteView side_data) {
@@ -183,18 +212,12 @@ AudioTrack::AudioTrack(const std::shared_ptr<ByteSource>& source, const AudioInd
 void AudioTrack::read(const AudioRun& run, std::int64_t from, std::int64_t to, const Sink& sink) {
   from += run.position;
   to += run.position;
-  const int last_wanted = packet_at(to - 1);
+  const int last_wanted = packet_at(index_, to - 1);
   while (from < to) {
-    std::int64_t cell_start = index_.restart == Restart::kAnywhere ? from : 0;
-    std::int64_t end = to;
-    if (index_.restart == Restart::kOnGrid) {
-      const std::int64_t first_size = std::int64_t{kFirstCellSeconds} * index_.rate,
-                         size = std::int64_t{kCellSeconds} * index_.rate;
-      if (from >= first_size) cell_start = from - (from - first_size) % size;
-      end = std::min(to, cell_start == 0 ? first_size : cell_start + size);
-    }
-    const int first = packet_at(cell_start);
-    const int start = cell_start == 0 ? 0 : lead_in_for(first);
+    const auto [cell_start, cell_end] = cell_around(index_, from);
+    const std::int64_t end = std::min(to, cell_end);
+    const int first = packet_at(index_, cell_start);
+    const int start = cell_start == 0 ? 0 : lead_in_for(index_, first);
     // A decoder that is part of the way through this cell goes on.
     if (!decoder_ || start != started_at_ || position_ > from) restart_at(start);
 
@@ -203,7 +226,7 @@ void AudioTrack::read(const AudioRun& run, std::int64_t from, std::int64_t to, c
       if (packet == index_.packet_count()) fail_at(run, packet - 1);
       const bool usable = decode_next(last_wanted, /*warming_up=*/packet < first);
       if (position_ <= from) continue;
-      if (last_bad_packet_ >= lead_in_for(packet)) fail_at(run, last_bad_packet_);
+      if (last_bad_packet_ >= lead_in_for(index_, packet)) fail_at(run, last_bad_packet_);
       if (!usable) fail_at(run, packet);
       std::int64_t frame_start = position_ - decoder_->sample_count();
       for (const OwnedFrame& frame : decoder_->frames()) {
@@ -219,22 +242,12 @@ void AudioTrack::read(const AudioRun& run, std::int64_t from, std::int64_t to, c
   }
 }
 
-int AudioTrack::packet_at(std::int64_t position) const {
-  const auto& positions = index_.positions;
-  return static_cast<int>(std::upper_bound(positions.begin(), positions.end(), position) -
-                          positions.begin()) -
-         1;
-}
-
-int AudioTrack::lead_in_for(int packet) const {
-  if (index_.restart == Restart::kNever || index_.positions[packet] < index_.lead_in) return 0;
-  if (index_.lead_in > 0) packet = packet_at(index_.positions[packet] - index_.lead_in);
-  if (index_.codec.codec_id != AV_CODEC_ID_MP3) return packet;
-  // The bit reservoir: a frame's data may start in the frames before it, not counting their headers.
-  constexpr int kReservoirBytes = 511, kMaxHeaderBytes = 38;
-  for (int bytes = 0; bytes < kReservoirBytes && packet > 0;)
-    bytes += std::max(index_.packets[--packet].size - kMaxHeaderBytes, 1);
-  return packet;
+void add_run_ranges(const AudioIndex& index, const AudioRun& run, std::int64_t from, std::int64_t to,
+                    std::vector<ByteRange>& ranges) {
+  if (from >= to) return;
+  const std::int64_t cell_start = cell_around(index, run.position + from).first;
+  add_packet_ranges(index, cell_start == 0 ? 0 : lead_in_for(index, packet_at(index, cell_start)),
+                    packet_at(index, run.position + to - 1) + 1, ranges);
 }
 
 void AudioTrack::restart_at(int packet) {

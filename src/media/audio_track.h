@@ -64,8 +64,6 @@ class AudioTrack {
   void read(const AudioRun& run, std::int64_t from, std::int64_t to, const Sink& sink);
 
  private:
-  int packet_at(std::int64_t position) const;
-  int lead_in_for(int packet) const;
   void restart_at(int packet);
   bool decode_next(int last_wanted, bool warming_up);
   [[noreturn]] void fail_at(const AudioRun& run, int packet) const;
@@ -80,5 +78,9 @@ class AudioTrack {
   int last_bad_packet_ = -1;
   std::string complaint_;
 };
+
+/// Adds what AudioTrack::read() is likely to read of the file.
+void add_run_ranges(const AudioIndex& index, const AudioRun& run, std::int64_t from, std::int64_t to,
+                    std::vector<ByteRange>& ranges);
 
 }  // namespace stoker

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "media/frame_reader.h"
 #include "media/limits.h"
 #include "stoker/errors.h"
 
@@ -211,6 +212,11 @@ std::unique_ptr<Decoder> borrow_decoder(const CodecSetup& setup, const std::stri
   std::unique_ptr<Decoder> decoder = std::move(*fit);
   idle.erase(fit);
   return decoder;
+}
+
+void free_idle_decoders() {
+  const LogCapture quiet;
+  idle_decoders().clear();
 }
 
 void return_decoder(std::unique_ptr<Decoder> decoder) {

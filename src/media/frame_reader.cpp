@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "media/packet_reader.h"
 #include "stoker/errors.h"
 
 namespace stoker {
@@ -37,6 +38,18 @@ double decode_cost(const VideoIndex& index, std::span<const std::int64_t> frames
       cost += per_picture + kPerByte * index.packets[i].size;
   }
   return cost;
+}
+
+std::vector<ByteRange> byte_ranges(const VideoIndex& index, std::span<const std::int64_t> frames) {
+  // A reader that goes by checksums shows its decoder the first key, and feeds it until the pictures come
+  // out.
+  const bool verifying = index.trust == Trust::kChecksums;
+  const int beyond = verifying ? 2 * index.reorder_depth + 4 : 0;
+  std::vector<ByteRange> ranges;
+  if (verifying && !frames.empty()) add_packet_ranges(index, 0, 0, ranges);
+  for (const Run& run : plan_runs(index, frames))
+    add_packet_ranges(index, run.first_packet, run.last_packet + beyond, ranges);
+  return ranges;
 }
 
 std::unique_ptr<FrameReader> FrameReader::create(std::shared_ptr<ByteSource> source,

@@ -30,6 +30,9 @@ std::vector<Run> plan_runs(const VideoIndex& index, std::span<const std::int64_t
 /// Roughly how many microseconds of one core the frames take to decode. Only ratios matter.
 double decode_cost(const VideoIndex& index, std::span<const std::int64_t> frames);
 
+/// What decoding the frames is likely to read of the file.
+std::vector<ByteRange> byte_ranges(const VideoIndex& index, std::span<const std::int64_t> frames);
+
 /// For one thread at a time. Reads that follow on from each other share the decoder's progress.
 class FrameReader {
  public:
@@ -44,6 +47,9 @@ class FrameReader {
   /// that must not be used. The reader stays usable after any exception.
   virtual void read(std::span<const std::int64_t> frames, const Deliver& deliver) = 0;
 };
+
+/// Each thread keeps its last few decoders. This is for threads that are too many for that.
+void free_idle_decoders();
 
 std::unique_ptr<FrameReader> make_trusting_reader(std::shared_ptr<ByteSource> source,
                                                   std::shared_ptr<const VideoIndex> index);

@@ -17,6 +17,7 @@
 #include "media/index_builder.h"
 #include "media/index_format.h"
 #include "storage/disk_cache.h"
+#include "storage/read_ahead.h"
 
 namespace stoker {
 namespace {
@@ -49,7 +50,7 @@ template <typename Index>
 Index load_or_build(const std::shared_ptr<ByteSource>& source, const ByteSource::Identity& identity,
                     Builder<Index> build) {
   const std::string folder = cache_folder();
-  if (folder.empty()) return build(source);
+  if (folder.empty()) return build(ReadAhead::if_needed(source));
   const DiskCache disk(folder + "/index", kMaxDiskBytes);
   // A file's new version takes the place of its old one.
   const std::string name =
@@ -58,7 +59,7 @@ Index load_or_build(const std::shared_ptr<ByteSource>& source, const ByteSource:
   if (const auto record = disk.load(name)) {
     if (auto index = decode_index<Index>(*record, key)) return std::move(*index);
   }
-  Index index = build(source);
+  Index index = build(ReadAhead::if_needed(source));
   disk.store(name, encode_index(index, key));
   return index;
 }
@@ -128,7 +129,7 @@ MemoryCaches* memory_caches = [] {
 template <typename Index>
 std::shared_ptr<const Index> cached(const std::shared_ptr<ByteSource>& source, Builder<Index> build) {
   const ByteSource::Identity identity = source->identity();
-  if (identity.location.empty()) return std::make_shared<Index>(build(source));
+  if (identity.location.empty()) return std::make_shared<Index>(build(ReadAhead::if_needed(source)));
   MemoryCache<Index>& cache = *memory_caches;
   return cache.get(identity.location + "\n" + identity.version,
                    [&] { return std::make_shared<Index>(load_or_build(source, identity, build)); });
@@ -138,6 +139,16 @@ std::shared_ptr<const Index> cached(const std::shared_ptr<ByteSource>& source, B
 
 std::shared_ptr<const VideoIndex> index_of(const std::shared_ptr<ByteSource>& source) {
   return cached(source, build_index);
+}
+
+std::shared_ptr<const VideoIndex> known_index_of(const std::shared_ptr<ByteSource>& source) {
+  struct Unknown {};
+  try {
+    return cached<VideoIndex>(source,
+                              [](const std::shared_ptr<ByteSource>&) -> VideoIndex { throw Unknown{}; });
+  } catch (const Unknown&) {
+    return nullptr;
+  }
 }
 
 std::shared_ptr<const AudioIndex> audio_index_of(const std::shared_ptr<ByteSource>& source) {

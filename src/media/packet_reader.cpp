@@ -14,6 +14,7 @@ namespace {
 
 // How many bytes after a packet tell whether zeros follow it.
 constexpr std::size_t kLookPastBytes = 8;
+constexpr std::int64_t kMaxGapBytes = 32 << 10;
 
 bool starts_with_zeros(ByteView bytes) {
   return bytes.size() >= kLookPastBytes && std::all_of(bytes.begin(), bytes.begin() + kLookPastBytes,
@@ -40,7 +41,6 @@ class RangeReader final : public PacketReader {
  private:
   // Small enough to stay in the CPU's cache between the read and the decoder.
   static constexpr std::int64_t kWindowBytes = 256 << 10;
-  static constexpr std::int64_t kMaxGapBytes = 32 << 10;
 
   void fetch(int packet, int last) {
     const std::int64_t begin = index_.packets[packet].offset;
@@ -193,12 +193,46 @@ class DemuxingReader final : public PacketReader {
   int current_ = -1;
 };
 
+// Many packets of audio may share one place in the file.
+int few_places_from(const PacketTable& index, int packet, int step) {
+  for (int places = 0; places < 3 && packet + step >= 0 && packet + step < index.packet_count();
+       packet += step) {
+    const std::int64_t offset = index.packets[packet + step].offset;
+    places += offset >= 0 && offset != index.packets[packet].offset ? 1 : 0;
+  }
+  return packet;
+}
+
 }  // namespace
 
 std::unique_ptr<PacketReader> make_packet_reader(std::shared_ptr<ByteSource> source,
                                                  const PacketTable& index) {
   if (index.marks.empty()) return std::make_unique<RangeReader>(std::move(source), index);
   return std::make_unique<DemuxingReader>(std::move(source), index);
+}
+
+void add_packet_ranges(const PacketTable& index, int first, int last, std::vector<ByteRange>& ranges) {
+  // A demuxer reads the header, takes a run-up, and reads in blocks until it has seen the next packet begin.
+  constexpr std::uint64_t kDemuxerBytes = 64 << 10;
+  const bool demuxed = !index.marks.empty();
+  last = std::min(last, index.packet_count() - 1);
+  if (demuxed) {
+    ranges.push_back({0, kDemuxerBytes});
+    first = few_places_from(index, first, -1);
+    last = few_places_from(index, last, +1);
+  }
+  const std::size_t others = ranges.size();
+  for (int i = first; i <= last; ++i) {
+    const Packet& packet = index.packets[i];
+    if (packet.offset < 0) continue;
+    const ByteRange own{static_cast<std::uint64_t>(packet.offset),
+                        packet.size + (demuxed ? kDemuxerBytes : kLookPastBytes)};
+    if (ranges.size() == others || own.offset < ranges.back().offset ||
+        (!demuxed && own.offset > ranges.back().end() + kMaxGapBytes)) {
+      ranges.push_back(own);
+    }
+    ranges.back().size = std::max(ranges.back().size, own.end() - ranges.back().offset);
+  }
 }
 
 }  // namespace stoker

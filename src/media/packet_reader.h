@@ -28,4 +28,7 @@ class PacketReader {
 std::unique_ptr<PacketReader> make_packet_reader(std::shared_ptr<ByteSource> source,
                                                  const PacketTable& index);
 
+/// Adds what a reader is likely to read of the file for the packets `first` to `last`.
+void add_packet_ranges(const PacketTable& index, int first, int last, std::vector<ByteRange>& ranges);
+
 }  // namespace stoker

@@ -61,8 +61,7 @@ std::vector<std::string> frames_among(const std::vector<Storage::Entry>& entries
   std::sort(keyed.begin(), keyed.end());
   std::vector<std::string> files;
   files.reserve(keyed.size());
-  const std::string prefix = folder.ends_with('/') ? folder : folder + '/';
-  for (const auto& [key, name] : keyed) files.push_back(prefix + name);
+  for (const auto& [key, name] : keyed) files.push_back(join_location(folder, name));
   return files;
 }
 
@@ -81,33 +80,32 @@ void read_image(const std::shared_ptr<ByteSource>& source, Orientation orientati
 
 }  // namespace
 
-std::shared_ptr<ByteSource> KnownFile::reopen(const Storage& storage) const {
-  std::shared_ptr<ByteSource> source = media.open(storage);
-  if (source->identity().version != identity.version) {
-    throw DataError(source->name(), "changed while it was being read");
-  }
-  return source;
-}
-
-std::shared_ptr<const Footage> Footage::open(const Media& media, const Storage& storage, double folder_fps,
-                                             const Report& report) {
+std::shared_ptr<const Footage> Footage::open(const Media& media, Fetcher& fetcher, Fetcher::Share share,
+                                             double folder_fps, const Report& report) {
   report(media.location, "opening");
-  std::shared_ptr<ByteSource> source;
+  OpenFile file;
   try {
-    source = media.open(storage);
+    file = fetcher.open(media, share);
   } catch (const DataError&) {
-    const auto entries = media.opener || media.location.empty() ? std::nullopt : storage.list(media.location);
+    const auto entries =
+        media.opener || media.location.empty() ? std::nullopt : fetcher.storage().list(media.location);
     if (!entries) throw;
     std::vector<std::string> files = frames_among(*entries, media.location);
-    const ImageHeader first = header_of_frame(storage.open(files[0]));
-    return std::make_shared<Footage>(Footage({media}, first, std::move(files), folder_fps));
+    const std::shared_ptr<ByteSource> first = fetcher.open({files[0]}, Fetcher::Share::kAll).source;
+    Footage folder({media}, header_of_frame(first), std::move(files), folder_fps);
+    folder.frames_have_latency_ = first->has_latency();
+    return std::make_shared<Footage>(std::move(folder));
   }
   report(media.location, "indexing");
-  KnownFile file{media, source->identity()};
-  if (const std::optional<ImageHeader> header = probe_image(source)) {
-    return std::make_shared<Footage>(Footage(std::move(file), *header, {}, folder_fps));
+  // A file that has an index is no image, and the look at its first bytes could cost a round trip.
+  if (share == Fetcher::Share::kPart) {
+    if (auto index = known_index_of(file.source))
+      return std::make_shared<Footage>(std::move(file.known), std::move(index));
   }
-  return std::make_shared<Footage>(std::move(file), index_of(source));
+  if (const std::optional<ImageHeader> header = probe_image(file.source)) {
+    return std::make_shared<Footage>(Footage(std::move(file.known), *header, {}, folder_fps));
+  }
+  return std::make_shared<Footage>(std::move(file.known), index_of(file.source));
 }
 
 Footage::Footage(KnownFile file, std::shared_ptr<const VideoIndex> index)
@@ -115,7 +113,8 @@ Footage::Footage(KnownFile file, std::shared_ptr<const VideoIndex> index)
 
 Footage::Footage(KnownFile file, const ImageHeader& first, std::vector<std::string> frame_files, double fps)
     : file_(std::move(file)), still_orientation_(first.orientation), frame_files_(std::move(frame_files)) {
-  if (frame_files_.empty()) still_content_ = first.content;
+  // Bytes that were fetched ahead are held, and counted, by the plan.
+  if (frame_files_.empty() && file_.fetched.expired()) still_content_ = first.content;
   const std::int64_t frames = std::max<std::int64_t>(std::ssize(frame_files_), 1);
   info_ = {.frames = frames,
            .duration = static_cast<double>(frames) / fps,
@@ -154,6 +153,19 @@ double Footage::cost(std::span<const std::int64_t> frames) const {
   return kCostPerImagePixel * info_.size.height * info_.size.width * static_cast<double>(frames.size());
 }
 
+void Footage::will_read(std::span<const std::int64_t> frames, Fetcher& fetcher, const Report& report) const {
+  constexpr ByteRange kAll{0, INT64_MAX};
+  if (frames_have_latency_) {
+    for (const std::int64_t frame : frames) {
+      report(frame_files_[frame], "fetching");
+      fetched_frames_[frame] = fetcher.open({frame_files_[frame]}, Fetcher::Share::kAll).known;
+      fetcher.will_read(fetched_frames_[frame], {kAll});
+    }
+  } else if (!frames.empty() && fetcher.cares_about(file_)) {
+    fetcher.will_read(file_, index_ ? byte_ranges(*index_, frames) : std::vector{kAll});
+  }
+}
+
 void Footage::read(const Storage& storage, std::span<const std::int64_t> frames, PictureSink& sink,
                    const Report& report) const {
   if (frames.empty()) return;
@@ -161,7 +173,10 @@ void Footage::read(const Storage& storage, std::span<const std::int64_t> frames,
     for (const std::int64_t frame : frames) {
       poll_interrupt();
       report(frame_files_[frame], "decoding");
-      const std::shared_ptr<ByteSource> source = storage.open(frame_files_[frame]);
+      const auto fetched = fetched_frames_.find(frame);
+      const std::shared_ptr<ByteSource> source = fetched != fetched_frames_.end()
+                                                     ? fetched->second.reopen(storage)
+                                                     : storage.open(frame_files_[frame]);
       const ImageHeader header = header_of_frame(source);
       read_image(header.content ? header.content : source, header.orientation, frame, sink);
     }

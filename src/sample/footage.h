@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,21 +11,10 @@
 
 #include "media/image.h"
 #include "media/video_index.h"
+#include "sample/fetcher.h"
 #include "stoker/video_reader.h"
 
 namespace stoker {
-
-/// Says which file is being worked on, and how, in case that takes for ever.
-using Report = std::function<void(const std::string& location, const char* stage)>;
-
-/// A file that was looked at for a plan. It does not stay open, since thousands may be planned at once.
-struct KnownFile {
-  Media media;
-  ByteSource::Identity identity;
-
-  /// Throws DataError if it is no longer the file that was planned with.
-  std::shared_ptr<ByteSource> reopen(const Storage& storage) const;
-};
 
 /// Takes the pictures of some footage.
 class PictureSink {
@@ -38,8 +28,8 @@ class PictureSink {
 class Footage {
  public:
   /// Stills and the frames of a folder last 1 / `folder_fps` seconds each.
-  static std::shared_ptr<const Footage> open(const Media& media, const Storage& storage, double folder_fps,
-                                             const Report& report);
+  static std::shared_ptr<const Footage> open(const Media& media, Fetcher& fetcher, Fetcher::Share share,
+                                             double folder_fps, const Report& report);
   Footage(KnownFile file, std::shared_ptr<const VideoIndex> index);
 
   const KnownFile& file() const { return file_; }
@@ -57,6 +47,8 @@ class Footage {
 
   /// `frames` ascend without repeats, here and below. Roughly, microseconds of one core.
   double cost(std::span<const std::int64_t> frames) const;
+  /// Part of planning: tells the fetcher that opened it what read() will need.
+  void will_read(std::span<const std::int64_t> frames, Fetcher& fetcher, const Report& report) const;
   void read(const Storage& storage, std::span<const std::int64_t> frames, PictureSink& sink,
             const Report& report) const;
 
@@ -70,6 +62,8 @@ class Footage {
   /// Null if the file must be opened again.
   std::shared_ptr<ByteSource> still_content_;
   std::vector<std::string> frame_files_;
+  bool frames_have_latency_ = false;
+  mutable std::map<std::int64_t, KnownFile> fetched_frames_;
 };
 
 }  // namespace stoker

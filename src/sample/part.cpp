@@ -22,8 +22,9 @@ Video as_video(const Image& image) {
           .like = image.like};
 }
 
-Part part_of(ClipPlan plan) {
+Part part_of(ClipPlan plan, Fetcher& fetcher, const Report& report) {
   const std::vector<std::int64_t> frames = plan.distinct_frames();
+  plan.footage->will_read(frames, fetcher, report);
   const Treatment& view = plan.views[0];
   const Size size = likely_size(plan.video->ops, view.next_op, view.geometry.size(), plan.variables);
   Part part{.values = {plan.video->output.dtype, plan.shape(size)},
@@ -38,17 +39,22 @@ Part part_of(ClipPlan plan) {
   return part;
 }
 
-Part part_of(SoundPlan plan) {
+Part part_of(SoundPlan plan, Fetcher& fetcher) {
+  if (fetcher.cares_about(plan.file)) {
+    for (const AudioWindow& window : plan.windows)
+      fetcher.will_read(plan.file, byte_ranges(*plan.index, window));
+  }
   Part part{.values = {DType::kFloat32, plan.shape()}, .cost = plan.cost()};
   part.plan = std::move(plan);
   return part;
 }
 
-Part tensor_part(const Tensor& tensor, const Media& media, const Storage& storage, const Report& report) {
+Part tensor_part(const Tensor& tensor, const Media& media, Fetcher& fetcher, const Report& report) {
   report(media.location, "opening");
-  const std::shared_ptr<ByteSource> source = media.open(storage);
+  const auto [source, known] = fetcher.open(media, tensor.key ? Fetcher::Share::kPart : Fetcher::Share::kAll);
   const StoredTensor stored = find_tensor(*source, tensor.key);
-  return {TensorPlan{{media, source->identity()}, stored}, {stored.dtype, stored.shape}};
+  fetcher.will_read(known, {{stored.place.offset, stored.place.packed_size}});
+  return {TensorPlan{known, stored}, {stored.dtype, stored.shape}};
 }
 
 bool are_one_file(const Footage& a, const Footage& b) {
@@ -58,12 +64,16 @@ bool are_one_file(const Footage& a, const Footage& b) {
 // Takes out of `parts` those that read the same footage.
 void make_clips(const Footage& footage, std::vector<Part*>& parts, const Storage& storage,
                 const Report& report) {
+  const std::shared_ptr<ReadAhead> fetched = footage.file().fetched.lock();
   std::vector<ClipTarget> targets;
   std::erase_if(parts, [&](Part* part) {
     auto* plan = std::get_if<ClipPlan>(&part->plan);
     const bool joins = plan != nullptr && are_one_file(*plan->footage, footage);
-    if (joins) targets.push_back({plan, &part->values});
-    return joins;
+    if (!joins) return false;
+    targets.push_back({plan, &part->values});
+    const auto theirs = plan->footage->file().fetched.lock();
+    if (fetched && theirs) fetched->add_pieces_of(*theirs);
+    return true;
   });
   ClipMaker maker(targets);
   footage.read(storage, maker.frames(), maker, report);
@@ -132,7 +142,7 @@ bool Part::shares_packets_with(const Part& other) const {
   return are_one_file(*std::get<ClipPlan>(plan).footage, *std::get<ClipPlan>(other.plan).footage);
 }
 
-std::shared_ptr<const Footage> PartPlanner::footage_of(const Video& video, const Media& media,
+std::shared_ptr<const Footage> PartPlanner::footage_of(const Video& video, bool is_image, const Media& media,
                                                        std::size_t item) {
   for (const Opened& opened : opened_) {
     if (opened.item == item && opened.video->column == video.column &&
@@ -140,7 +150,9 @@ std::shared_ptr<const Footage> PartPlanner::footage_of(const Video& video, const
       return opened.footage;
     }
   }
-  return opened_.emplace_back(Opened{&video, item, Footage::open(media, storage_, video.folder_fps, report_)})
+  const auto share = is_image ? Fetcher::Share::kAll : Fetcher::Share::kPart;
+  return opened_
+      .emplace_back(Opened{&video, item, Footage::open(media, fetcher_, share, video.folder_fps, report_)})
       .footage;
 }
 
@@ -156,18 +168,18 @@ Part PartPlanner::plan(const MediaField& field, const Media& media, std::size_t 
   const Lead* led_by = lead ? &*lead : nullptr;
   Part part;
   if (const auto* video = std::get_if<Video>(&field.spec)) {
-    std::shared_ptr<const Footage> footage = footage_of(*video, media, item);
+    std::shared_ptr<const Footage> footage = footage_of(*video, field.is_image, media, item);
     if (lead && !lead->counts_from_picture && footage->index() &&
         leader->file().media.location == media.location) {
       lead->origin -= video_start(*footage->index(), *std::get<SoundPlan>(leader->plan).index);
     }
     if (variables.has_hooks()) report_(media.location, "running a function for");
-    part =
-        part_of(plan_clips(*video, !field.is_image, std::move(footage), std::move(variables), key, led_by));
+    part = part_of(plan_clips(*video, !field.is_image, std::move(footage), std::move(variables), key, led_by),
+                   fetcher_, report_);
   } else if (const auto* audio = std::get_if<Audio>(&field.spec)) {
-    part = part_of(plan_sound(*audio, media, storage_, std::move(variables), key, led_by, report_));
+    part = part_of(plan_sound(*audio, media, fetcher_, std::move(variables), key, led_by, report_), fetcher_);
   } else {
-    part = tensor_part(std::get<Tensor>(field.spec), media, storage_, report_);
+    part = tensor_part(std::get<Tensor>(field.spec), media, fetcher_, report_);
   }
   part.cost += kCostPerOutputByte * static_cast<double>(part.values.size_bytes());
   return part;

@@ -51,7 +51,7 @@ struct Part {
 /// Plans the parts of one sample. Those that name the same cell share one look at the file.
 class PartPlanner {
  public:
-  PartPlanner(const Storage& storage, const Report& report) : storage_(storage), report_(report) {}
+  PartPlanner(Fetcher& fetcher, const Report& report) : fetcher_(fetcher), report_(report) {}
 
   /// `field` must outlive the part. `item` is the media's place in its cell.
   Part plan(const MediaField& field, const Media& media, std::size_t item, Variables variables, Key key,
@@ -63,9 +63,10 @@ class PartPlanner {
     std::size_t item;
     std::shared_ptr<const Footage> footage;
   };
-  std::shared_ptr<const Footage> footage_of(const Video& video, const Media& media, std::size_t item);
+  std::shared_ptr<const Footage> footage_of(const Video& video, bool is_image, const Media& media,
+                                            std::size_t item);
 
-  const Storage& storage_;
+  Fetcher& fetcher_;
   const Report& report_;
   std::vector<Opened> opened_;
 };

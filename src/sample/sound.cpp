@@ -54,12 +54,12 @@ double SoundPlan::cost() const {
   return kCostPerSample * static_cast<double>(std::ssize(windows) * windows[0].channels * windows[0].count);
 }
 
-SoundPlan plan_sound(const Audio& audio, const Media& media, const Storage& storage, Variables variables,
-                     Key key, const Lead* lead, const Report& report) {
+SoundPlan plan_sound(const Audio& audio, const Media& media, Fetcher& fetcher, Variables variables, Key key,
+                     const Lead* lead, const Report& report) {
   report(media.location, "opening");
-  const std::shared_ptr<ByteSource> source = media.open(storage);
+  const auto [source, known] = fetcher.open(media, Fetcher::Share::kPart);
   report(media.location, "indexing");
-  SoundPlan plan{{media, source->identity()}, audio_index_of(source)};
+  SoundPlan plan{known, audio_index_of(source)};
   const AudioInfo info = describe(*plan.index);
   const bool led = lead != nullptr && lead->has_seconds();
   plan.counts_from_picture = led && lead->counts_from_picture;

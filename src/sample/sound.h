@@ -24,8 +24,8 @@ struct SoundPlan {
   double cost() const;
 };
 
-SoundPlan plan_sound(const Audio& audio, const Media& media, const Storage& storage, Variables variables,
-                     Key key, const Lead* lead, const Report& report);
+SoundPlan plan_sound(const Audio& audio, const Media& media, Fetcher& fetcher, Variables variables, Key key,
+                     const Lead* lead, const Report& report);
 
 Lead lead_of(const SoundPlan& plan);
 

@@ -213,7 +213,7 @@ bool Variables::sets(std::string_view parameter) const {
 
 void Variables::blame_function(const std::string& reason) const {
   const std::string row = context.row ? fmt::format(" (row {})", *context.row) : "";
-  throw std::invalid_argument(fmt::format("{}{}: {}", context.location, row, reason));
+  throw std::invalid_argument(fmt::format("{}{}: {}", without_secrets(context.location), row, reason));
 }
 
 void check_variables(const Video& video) {

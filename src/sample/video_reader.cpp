@@ -20,6 +20,7 @@ struct VideoReader::State {
   struct Decoding {
     ForkWitness witness;
     Turns turns;
+    std::shared_ptr<ReadAhead> fetched;  // If the source has latency.
     std::unique_ptr<FrameReader> frames;
   };
 
@@ -105,7 +106,13 @@ Array VideoReader::read(std::span<const std::int64_t> frames, std::span<const Op
   {
     State::Decoding& decoding = state_->own_decoding();
     const std::lock_guard turn(decoding.turns);
-    if (!decoding.frames) decoding.frames = FrameReader::create(state_->source, state_->index);
+    if (!decoding.frames) {
+      if (state_->source->has_latency()) decoding.fetched = std::make_shared<ReadAhead>(state_->source);
+      decoding.frames =
+          FrameReader::create(decoding.fetched ? decoding.fetched : state_->source, state_->index);
+    }
+    if (decoding.fetched)
+      decoding.fetched->hold(byte_ranges(*state_->index, maker.frames()), /*reading_on=*/true);
     decoding.frames->read(maker.frames(), [&](std::int64_t frame, const Picture& picture) {
       maker.take(frame, picture, state_->index->orientation);
     });

@@ -187,7 +187,11 @@ std::shared_ptr<const Storage> make_storage(StorageOptions options) {
   return std::make_shared<Router>(std::move(options));
 }
 
-std::shared_ptr<const Storage> default_storage() { return make_storage({}); }
+std::shared_ptr<const Storage> default_storage() {
+  // Never destroyed, since abandoned threads may outlive the program's end.
+  static const auto* const storage = new std::shared_ptr<const Storage>(make_storage({}));
+  return *storage;
+}
 
 std::shared_ptr<ByteSource> memory_source(std::span<const std::byte> bytes, std::shared_ptr<const void> owner,
                                           std::string name) {

@@ -42,7 +42,7 @@ class _Connection(socketserver.StreamRequestHandler):
     def handle(self):
         self.server.connections += 1
         upstream = http.client.HTTPConnection("127.0.0.1", self.server.upstream_port)
-        with contextlib.suppress(OSError), contextlib.closing(upstream):
+        with contextlib.suppress(OSError, http.client.HTTPException), contextlib.closing(upstream):
             while (request := self._read(upstream)) and self._send(request, self.server.rule(request)):
                 pass
 

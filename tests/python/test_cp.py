@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 import random
@@ -54,7 +55,7 @@ def test_a_folder_goes_round_the_stores_unchanged(cp, s3, tmp_path):
         f"memory://{tmp_path.name}",
         tmp_path / "to",
     ]
-    for source, dest in zip(stops, stops[1:], strict=False):
+    for source, dest in itertools.pairwise(stops):
         facts = cp(source, dest)
         assert (facts["copied"], facts["bytes"]) == (4, sum(map(len, FILES.values())))
         assert cp(source, dest)["skipped"] == 4

@@ -100,7 +100,7 @@ def store(request, tmp_path):
         virtual = {"endpoint": f"http://localhost:{server.port}", "addressing": "virtual"}
         made = Web(server) if kind == "http" else S3(server, **(virtual if kind == "s3-virtual-host" else {}))
         if kind == "cached":
-            made.storage = made.storage.cached(str(tmp_path), 2**30, 0)
+            made.storage = made.storage.cached(sk.Cache(tmp_path, "1GB")._native())
     made.kind = kind
     made.at = lambda name: join_location(made.root, name)
     return made

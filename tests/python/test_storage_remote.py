@@ -1,4 +1,4 @@
-"""S3 and HTTP when things go wrong, with a proxy in front of a real server; and where credentials come from."""
+"""S3 and HTTP when things go wrong, by a proxy before a real server; and where credentials come from."""
 
 import itertools
 import json
