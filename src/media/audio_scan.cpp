@@ -48,6 +48,7 @@ class Locator final : public ByteSource {
 
   const std::string& name() const override { return source_->name(); }
   std::uint64_t size() const override { return source_->size(); }
+  bool has_latency() const override { return source_->has_latency(); }
 
   std::size_t read_at(std::uint64_t offset, std::span<std::byte> out) const override {
     constexpr std::size_t kKeptBytes = 1 << 20;
