@@ -504,4 +504,6 @@ def test_data_on_s3_is_reached_as_the_file_says(folder, write, s3):
         s3.client.put_object(Bucket=bucket.removeprefix("s3://"), Key=name, Body=(folder / name).read_bytes())
     data = json.dumps({"source": f"{bucket}/clips.csv", "storage": s3.storage})
     twin = sk.Loader(sk.open(folder / "clips.csv"), {"video": VIDEO, "n": "n"}, batch_size=2, shuffle=True)
-    assert_same_batches(sk.load_pipeline(write(edited("clips.csv", data))), twin)
+    text = edited("clips.csv", data) + "cache: {path: cache, size: 1GB}"
+    assert_same_batches(sk.load_pipeline(write(text)), twin)
+    assert any((folder / "cache").iterdir())
