@@ -78,8 +78,7 @@ Column read_chunk(const nb::object& column, const std::shared_ptr<ByteSource>& f
                   const ParquetChunk& chunk) {
   const auto read = nb::cpp_function([file](std::uint64_t offset, std::uint64_t size) {
     size = std::min(size, file->size() - std::min(offset, file->size()));
-    const auto bytes =
-        nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
+    auto bytes = nb::steal<nb::bytes>(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(size)));
     if (!bytes.is_valid()) throw nb::python_error();
     const ByteSource::Read wanted{offset,
                                   {reinterpret_cast<std::byte*>(PyBytes_AsString(bytes.ptr())), size}};

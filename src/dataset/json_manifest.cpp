@@ -40,7 +40,7 @@ class TableBuilder {
   }
 
   bool null() {
-    add_item("", Item::kNull);
+    add_item("");
     return add(depth_ > 1 ? "null" : "");
   }
   bool boolean(bool value) { return add_number(value ? "true" : "false"); }
@@ -57,8 +57,7 @@ class TableBuilder {
     if (text.empty()) text = rows_.take_lifted();
     if (depth_ == 0) select("path");
     if (table_.rows() == 0 && depth_ <= 1 && names_media(text)) first_row_names_media_ = true;
-    // Infinity arrives as text, and fits among numbers as well.
-    add_item(text, text == "inf" || text == "-inf" ? Item::kNull : Item::kText);
+    add_item(text);
     depth_ > 1 ? add(Json(text).dump()) : add(text);
     return depth_ > 0 || end_row();
   }
@@ -92,8 +91,6 @@ class TableBuilder {
   }
 
  private:
-  using Item = JsonLists::Item;
-
   struct Row {
     std::size_t start = 0;
     std::int64_t line = 0;
@@ -181,12 +178,12 @@ class TableBuilder {
     return true;
   }
 
-  void add_item(std::string_view text, Item kind) {
-    if (depth_ == 2) lists_[column_].add(text, kind);
+  void add_item(std::string_view text, bool is_number = false) {
+    if (depth_ == 2) lists_[column_].add(text, is_number);
   }
 
   bool add_number(std::string_view text) {
-    add_item(text, Item::kNumber);
+    add_item(text, /*is_number=*/true);
     return add(text);
   }
 
@@ -232,9 +229,8 @@ void JsonLists::start(std::int64_t row) {
   starts_.push_back(items_.size());
 }
 
-void JsonLists::add(std::string_view text, Item kind) {
-  if (kind_ == Item::kNull) kind_ = kind;
-  if (kind != kind_ && kind != Item::kNull) give_up();
+void JsonLists::add(std::string_view text, bool is_number) {
+  has_number_ = has_number_ || is_number;
   if (!unfit_) items_.add(text);
 }
 
@@ -261,9 +257,8 @@ std::optional<Column> JsonLists::finish(std::string_view name, const Column& cel
     }
     offsets.push_back(items.size());
   }
-  Column values = std::move(items).finish();
-  if (kind_ != Item::kText) values = typed_column(name, values);
-  if (kind_ == Item::kNumber && values.holds_media()) return std::nullopt;
+  Column values = typed_column(name, std::move(items).finish());
+  if (has_number_ && values.holds_media()) return std::nullopt;
   return Column::of_lists(std::move(values), std::move(offsets), cells);
 }
 

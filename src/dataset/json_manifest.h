@@ -13,10 +13,8 @@ namespace stoker {
 /// The arrays among one key's values, for as long as they could form a column of lists.
 class JsonLists {
  public:
-  enum class Item { kNull, kNumber, kText };
-
   void start(std::int64_t row);
-  void add(std::string_view text, Item kind);
+  void add(std::string_view text, bool is_number);
   /// For a value that is an object, or nests deeper.
   void give_up();
 
@@ -27,7 +25,7 @@ class JsonLists {
   std::vector<std::int64_t> rows_;
   std::vector<std::int64_t> starts_;
   TextCells items_;
-  Item kind_ = Item::kNull;
+  bool has_number_ = false;
   bool unfit_ = false;
 };
 

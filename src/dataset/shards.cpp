@@ -320,6 +320,10 @@ NamedColumns read_shards(const std::vector<std::string>& locations,
   // An index takes far more memory than the rows made of it, so only so many are held at once.
   constexpr std::size_t kShardsAtOnce = 128;
   TableBuilder table(names);
+  if (locations.size() == 1) {
+    table.add(index_of(locations.front(), *storage, names));
+    return std::move(table).finish(storage);
+  }
   for (std::size_t first = 0; first < locations.size(); first += kShardsAtOnce) {
     const auto indexes =
         std::make_shared<std::vector<ShardIndex>>(std::min(kShardsAtOnce, locations.size() - first));

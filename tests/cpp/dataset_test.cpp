@@ -9,6 +9,7 @@
 #include <cmath>
 #include <thread>
 
+#include "stoker/arrow.h"
 #include "temp_folder.h"
 
 namespace stoker {
@@ -31,6 +32,44 @@ TEST(Column, RefusesOtherRowsAndTypes) {
   EXPECT_THROW(Column::of_floats({1.5}).int_at(0), std::invalid_argument);
   EXPECT_THROW(Column::of_texts("abc", {0, 4}), std::invalid_argument);
   EXPECT_THROW(Column::of_texts("abc", {0, 5, 3}), std::invalid_argument);
+}
+
+TEST(Dataset, ComesBackFromArrowAndOutlivesItsSource) {
+  std::string fingerprint;
+  ArrowArrayStream stream{};
+  {
+    const Column either =
+        Column::concat(std::array{Column::of_bytes("abc", {0, 1, 3}), Column::of_texts({"x.mp4"})}, "");
+    const Dataset data =
+        Dataset::from_columns({{"flag", Column::of_bools({1, 0})},
+                               {"times", Column::of_lists(Column::of_floats({0.5, 2}), {0, 0, 2})},
+                               {"clips", Column::of_lists(either, {0, 3, 3})}});
+    fingerprint = data.fingerprint();
+    data.to_arrow(&stream);
+  }
+  std::vector<Media> clips;
+  {
+    const Dataset copy = Dataset::from_arrow(&stream, "/data");
+    EXPECT_EQ(stream.release, nullptr);
+    EXPECT_EQ(copy.fingerprint(), fingerprint);
+    EXPECT_THAT(copy.column("times").numbers_at(1), ElementsAre(0.5, 2));
+    clips = copy.media(copy.column("clips"), 0);
+  }
+  ASSERT_EQ(clips.size(), 3);
+  EXPECT_EQ(clips[2].location, "/data/x.mp4");
+  const auto held = clips[1].open(*default_storage());
+  std::array<char, 2> bytes{};
+  EXPECT_EQ(held->read_at(0, std::as_writable_bytes(std::span(bytes))), 2);
+  EXPECT_THAT(bytes, ElementsAre('b', 'c'));
+  EXPECT_EQ(held->name(), "<column 'clips', row 0, item 1>");
+}
+
+TEST(Dataset, LeavesTablesToAReader) {
+  const TempFolder folder;
+  const std::string file = folder.write("t.parquet", "PAR1\x15");
+  EXPECT_THAT([&] { Dataset::open(file); }, ThrowsMessage<DataError>(HasSubstr("table_reader")));
+  const auto list_files = [](const TableSource& table) { return of_paths(table.files, table.root); };
+  EXPECT_EQ(Dataset::open(folder.path(), {.table_reader = list_files}).column("path").text_at(0), file);
 }
 
 TEST(Dataset, OpensAFolder) {

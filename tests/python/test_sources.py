@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
+from fault_proxy import FaultProxy
 from shards import commit_to_hudi, new_iceberg, table_of, write_parquet, write_tar
 from videos import read_numbers
 
@@ -139,3 +140,30 @@ def test_the_state_names_the_version_and_resumes_at_it(lake):
     resumed = loader_of(sk.open(lake / "delta", version=state["dataset_version"]))
     resumed.load_state_dict(state)
     assert epoch_of(resumed) == rest != []
+
+
+def test_bad_cells_follow_the_error_policy(tmp_path, numbered):
+    clip = numbered[0].read_bytes()
+    shard = write_tar(tmp_path / "s.tar", {"a.mp4": clip, "b.v2.mp4": clip})
+    table = write_parquet(tmp_path / "t.parquet", {"mp4": [clip, None]}, compression="zstd")
+    data = sk.concat([sk.open(shard), sk.open(table)])
+    with sk.Loader(data, {"video": sk.Video("mp4", sk.Clip(2))}, batch_size=4, on_error="skip") as loader:
+        assert [batch.info.rows.tolist() for batch in loader] == [[0, 2]]
+        assert sorted((error.row, error.path) for error in loader.errors) == [
+            (1, f"{shard}#b.mp4"),
+            (3, f"{table}#mp4[1]"),
+        ]
+
+
+@pytest.mark.parametrize("source", ["tar/{0..1}.tar", "parquet/*.parquet"])
+def test_a_cache_spares_the_second_epoch_every_fetch(far_lake, s3, tmp_path, source):
+    fields = {"video": sk.Video(SOURCES[source][0], sk.Clip(4))}
+    with FaultProxy(s3.port) as proxy:
+        data = sk.open(f"{far_lake}/{source}", storage=s3.storage | {"endpoint": proxy.endpoint})
+        fetches = []
+        for seed in range(2):
+            proxy.requests.clear()
+            with sk.Loader(data, fields, seed=seed, cache=sk.Cache(tmp_path, "100MiB")) as loader:
+                assert len(list(loader)) == 12
+            fetches.append(sum(request.method == "GET" for request in proxy.requests))
+    assert fetches[0] > fetches[1] == 0
