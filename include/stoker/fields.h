@@ -175,6 +175,8 @@ struct Video {
   std::optional<std::string> like;
   /// The rate of a folder of frames.
   double folder_fps = 30;
+  /// Which of its images are the frames, such as "img_*".
+  std::optional<std::string> folder_pattern;
 };
 
 struct Image {

@@ -78,6 +78,10 @@ struct PythonFailure : std::exception {
   Held exception;
 };
 
+/// Within with_gil(), makes this thread's `threading.local` values last until it ends. It then needs the GIL
+/// to end, so it must not be joined by a thread that holds the GIL.
+void keep_thread_state();
+
 /// Makes the threads that Stoker started stay out of Python once it begins to end.
 void watch_for_exit();
 

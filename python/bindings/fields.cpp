@@ -79,7 +79,7 @@ void bind_fields(nb::module_& module) {
   using Name = optional<std::string>;
   using Variables = std::vector<Variable>;
   bind_spec<Video, std::string, optional<Frames>, std::vector<Op>, OutputFormat, Variables, Seconds, Seconds,
-            int, Name, double>(module, "Video");
+            int, Name, double, Name>(module, "Video");
   bind_spec<Image, std::string, std::vector<Op>, OutputFormat, Variables, int, Name>(module, "Image");
   bind_spec<Audio, std::string, optional<int>, optional<int>, Seconds, Seconds, Seconds, Name, Variables>(
       module, "Audio");

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <exception>
 #include <optional>
+#include <set>
 #include <thread>
 #include <utility>
 
@@ -20,13 +21,17 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kSignalInterval{100};
+// Ample for one call into a library. A function that takes longer is stuck.
+constexpr std::chrono::seconds kExitGrace{5};
 
 // Set while this thread is inside without_gil().
 thread_local PyThreadState* released_thread = nullptr;
 
 std::atomic<bool> exiting = false;
-// Stoker's threads that have seen `exiting` false, and do not have the GIL yet.
-std::atomic<int> entering = 0;
+// Stoker's threads that have seen `exiting` false, and have not left Python since.
+std::atomic<int> visiting = 0;
+// The identifiers of those that have the GIL, or have had it. The GIL guards it.
+auto* visitors = new std::multiset<unsigned long>;
 
 // An object whose last holder had no GIL. Waiting for the GIL there could deadlock, since it may hold any
 // lock.
@@ -68,15 +73,59 @@ void take_gil(PyThreadState* thread) {
   }
 }
 
-PyGILState_STATE enter_from_outside() {
-  ++entering;
-  if (exiting && PyGILState_GetThisThreadState() == nullptr) {
-    --entering;
-    wait_for_exit();
+// One of Stoker's own threads, as Python sees it.
+class Visitor {
+ public:
+  Visitor() = default;
+  Visitor(const Visitor&) = delete;
+  Visitor& operator=(const Visitor&) = delete;
+  ~Visitor() {
+    if (!stays_ || !begin_visit()) return;
+    PyGILState_Ensure();
+    PyGILState_Release(PyGILState_LOCKED);
+    PyGILState_Release(PyGILState_UNLOCKED);
+    --visiting;
   }
-  const PyGILState_STATE state = PyGILState_Ensure();
-  --entering;
-  return state;
+
+  bool is_this_thread() const { return stays_ || PyGILState_GetThisThreadState() == nullptr; }
+
+  void visit(const std::function<void()>& work) {
+    if (!begin_visit()) wait_for_exit();
+    const PyGILState_STATE state = PyGILState_Ensure();
+    const auto entry = visitors->insert(PyThread_get_thread_ident());
+    inside_ = true;
+    work();
+    inside_ = false;
+    visitors->erase(entry);
+    PyGILState_Release(state);
+    --visiting;
+  }
+
+  void stay() {
+    if (inside_ && !std::exchange(stays_, true)) PyGILState_Ensure();
+  }
+
+ private:
+  static bool begin_visit() {
+    ++visiting;
+    if (!exiting) return true;
+    --visiting;
+    return false;
+  }
+
+  bool inside_ = false;
+  bool stays_ = false;
+};
+thread_local Visitor visitor;
+
+// Python would end them when they next ask for the GIL, by an unwinding that aborts within torch's operators.
+void send_visitors_away() {
+  exiting = true;
+  for (const Clock::time_point limit = Clock::now() + kExitGrace; visiting > 0 && Clock::now() < limit;) {
+    for (const unsigned long thread : *visitors) PyThreadState_SetAsyncExc(thread, PyExc_SystemExit);
+    const nb::gil_scoped_release release;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
 }
 
 std::exception_ptr attempt(const std::function<void()>& work, bool on_callers_thread) {
@@ -100,13 +149,11 @@ std::exception_ptr attempt(const std::function<void()>& work, bool on_callers_th
 Held::Held(nb::object object) : object_(new nb::object(std::move(object)), drop) {}
 
 void watch_for_exit() {
-  ::pthread_atfork(nullptr, nullptr, [] { entering = 0; });
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
-    exiting = true;
-    const nb::gil_scoped_release release;
-    while (entering > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }));
+  ::pthread_atfork(nullptr, nullptr, [] { visiting = 0; });
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(send_visitors_away));
 }
+
+void keep_thread_state() { visitor.stay(); }
 
 void without_gil(const std::function<void()>& work) {
   released_thread = PyEval_SaveThread();
@@ -140,8 +187,10 @@ void with_gil(const std::function<void()>& work) {
     take_gil(std::exchange(released_thread, nullptr));
     failure = attempt(work, /*on_callers_thread=*/true);
     released_thread = PyEval_SaveThread();
+  } else if (visitor.is_this_thread()) {
+    visitor.visit([&] { failure = attempt(work, /*on_callers_thread=*/false); });
   } else {
-    const PyGILState_STATE state = enter_from_outside();
+    const PyGILState_STATE state = PyGILState_Ensure();
     failure = attempt(work, /*on_callers_thread=*/false);
     PyGILState_Release(state);
   }

@@ -93,7 +93,8 @@ nb::tuple batch_to_python(const Batch& batch, Framework framework) {
 void use_map(LoaderOptions& options, const nb::object& map, Framework framework) {
   options.map = [held = Held(map), framework](const Sample& sample, const Context& context) {
     return std::any(held.use([&](const nb::object& call) {
-      return Held(call(fields_to_python(sample, framework), Context(context)));
+      keep_thread_state();
+return Held(call(fields_to_python(sample, framework), Context(context)));
     }));
   };
 }

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 class ClipInfo:
     """How a `Video` or `Image` field was cut, as NumPy arrays with the batch axis first.
 
-    Where the field has views, all but `fps` and `shape` have that axis next. An `Image` has no T. What the
-    batch holds as a list is a list here too.
+    Where the field has views, all but `fps` and `shape` have that axis next. An `Image` has no T. With
+    `collate="list"`, those that have a T are lists; for cells that are lists, all are.
 
     Attributes:
         frames: [B, T] frame numbers; -1 where the padding is zeros.

@@ -63,6 +63,8 @@ class BatchMaker:
     ) -> None:
         self.last_info: BatchInfo | None = None  # What a collate function returns may have no room for it.
         self._framework = framework
+        # What `map` makes of a batch that has lost every sample, once that is known.
+        self._without_samples: dict[str, Any] | None = None
         self._whole: Any = collate if is_function(collate) else None
         self._by_field: dict[str, Any] = dict(collate) if isinstance(collate, Mapping) else {}
         self._default: Any = "list" if self._whole else None if isinstance(collate, Mapping) else collate
@@ -95,6 +97,9 @@ class BatchMaker:
             return self._finish(self._call(self._whole, [after for _, after in mapped], info), info)
         if mapped:
             values = self._collate_mapped(values, mapped, rows.tolist())
+            self._without_samples = _emptied(values)
+        elif self._without_samples is not None:
+            values = _emptied(self._without_samples)
         else:
             values = {name: _cells(v) if isinstance(v, _core.Column) else v for name, v in values.items()}
         if self._whole:
@@ -134,7 +139,7 @@ class BatchMaker:
         return values
 
     def _join(self, name: str, cells: list[Any], mode: Mode | None, rows: list[int]) -> Any:
-        if mode == "list":
+        if mode == "list" or (mode is None and all(isinstance(cell, list) and not cell for cell in cells)):
             return cells
         if all(isinstance(cell, Mapping) for cell in cells):
             _check_keys(f"field {name!r} has dicts", cells, rows)
@@ -170,6 +175,14 @@ class BatchMaker:
 def _cells(column: _core.Column) -> list[Any]:
     cells: Any = column.values()
     return cells if isinstance(cells, list) else list(cells.tolist())
+
+
+def _emptied(values: Any) -> Any:
+    if isinstance(values, dict):
+        return {name: _emptied(member) for name, member in values.items()}
+    if _is_tensor(values):
+        return values.new_empty((0, *values.shape[1:]))
+    return np.empty((0, *values.shape[1:]), values.dtype) if _is_array(values) else []
 
 
 def _is_tensor(value: Any) -> bool:

@@ -152,8 +152,13 @@ class Context:
 
     @property
     def window(self) -> range:
-        """The numbers of the frames between `start` and `end`. A function's indices count from its first."""
-        return range(self._native.first_frame, self._native.first_frame + self._native.frame_count)
+        """The indices that a function can choose among: one for each frame between `start` and `end`."""
+        return range(self._native.frame_count)
+
+    @property
+    def first_frame(self) -> int:
+        """The number in the file of the frame that has index 0 in the window."""
+        return self._native.first_frame
 
     @cached_property
     def frames(self) -> NDArray[np.int64] | MaybeNone:

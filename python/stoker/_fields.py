@@ -100,6 +100,7 @@ class Video(MediaField):
         mean: Subtracted from floats: one number, or one each for red, green and blue.
         std: What floats are then divided by.
         folder_fps: The frame rate of a folder of frames.
+        folder_pattern: Which of its images are the frames, such as "img_*", where it holds several series.
     """
 
     column: str
@@ -115,6 +116,7 @@ class Video(MediaField):
     mean: PerChannel = None
     std: PerChannel = None
     folder_fps: float = 30
+    folder_pattern: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", dtype_name(self.dtype))
@@ -140,6 +142,7 @@ class Video(MediaField):
             copies,
             self._name("like", "a field"),
             real("Video: folder_fps", self.folder_fps),
+            self._name("folder_pattern", "the frames' files"),
         )
 
 

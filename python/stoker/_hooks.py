@@ -47,7 +47,8 @@ def _as_numbers(label: str, result: Any) -> NDArray[np.float64]:
         values = np.asarray(np.nan if result is None else result)
     except ValueError:
         raise ValueError(f"the function for {label} returned lists of different lengths") from None
-    if values.dtype.kind not in "iuf" or values.ndim > 2:
+    # One truth is a probability, but several are a mask, which must not pass for the indices 0 and 1.
+    if values.dtype.kind not in ("iuf" if values.ndim else "biuf") or values.ndim > 2:
         raise TypeError(f"the function for {label} must return numbers, not {result!r}")
     return np.ascontiguousarray(values, np.float64)
 

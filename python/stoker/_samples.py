@@ -3,7 +3,7 @@
 import ctypes
 import multiprocessing
 import multiprocessing.context
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -69,6 +69,10 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self._data)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        # Or Python would take a function's IndexError for the end.
+        return (self[row] for row in range(len(self)))
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         row = whole("index", index, INT64)

@@ -31,7 +31,7 @@ struct Place {
 
 Finding probe_media(const Media& media, const Storage& storage) {
   Fetcher fetcher(storage);
-  const auto footage = Footage::open(media, fetcher, Fetcher::Share::kPart, /*folder_fps=*/1,
+  const auto footage = Footage::open(media, fetcher, Fetcher::Share::kPart, FolderOptions{},
                                      [](const std::string&, const char*) {});
   const VideoInfo& info = footage->info();
   // Pictures have no rate of their own.

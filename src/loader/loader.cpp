@@ -75,7 +75,7 @@ class Loader::Impl {
   }
 
   std::optional<Batch> next() {
-    const std::lock_guard turn(turns_);
+    const std::lock_guard turn(turns());
     if (closed_) throw Error("the loader is closed");
     if (!started_) witness_ = {};
     started_.store(true, std::memory_order_release);
@@ -106,7 +106,7 @@ class Loader::Impl {
   }
 
   void skip_finished_epoch() {
-    const std::lock_guard turn(turns_);
+    const std::lock_guard turn(turns());
     if (!closed_ && !asked_for_epoch_ && !delivered_.progress.empty() && is_end(delivered_))
       move_to({delivered_.epoch + 1});
   }
@@ -119,7 +119,7 @@ class Loader::Impl {
   void set_epoch(std::int64_t epoch) {
     if (epoch < 0 || epoch > kMaxEpoch)
       throw std::invalid_argument(fmt::format("an epoch cannot be {}", epoch));
-    const std::lock_guard turn(turns_);
+    const std::lock_guard turn(turns());
     if (finished_epoch_ && finished_epoch_->epoch == epoch) {
       restart_at(*finished_epoch_, {});
     } else if (epoch == delivered_.epoch + 1 && is_end(delivered_)) {
@@ -132,7 +132,7 @@ class Loader::Impl {
   }
 
   std::int64_t steps() {
-    const std::lock_guard turn(turns_);
+    const std::lock_guard turn(turns());
     return order_of(delivered_.epoch).step_count();
   }
 
@@ -149,7 +149,7 @@ class Loader::Impl {
   }
 
   void load_state(std::string_view json) {
-    const std::lock_guard turn(turns_);
+    const std::lock_guard turn(turns());
     const ResumeState saved = parse_resume_state(json);
     check_same_run(saved, identity());
     Place place{saved.epoch, saved.progress, saved.signature};
@@ -192,6 +192,14 @@ class Loader::Impl {
   }
 
  private:
+  // next() keeps its turn while it waits for these very threads.
+  Turns& turns() {
+    if (scheduler_->runs_this_thread()) {
+      throw Error("a function within a loader cannot iterate over it, move it or ask for its length");
+    }
+    return turns_;
+  }
+
   ResumeState identity() const {
     const std::string owner =
         options_.in_order

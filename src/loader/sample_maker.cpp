@@ -207,7 +207,11 @@ Context SampleMaker::context_of(std::int64_t epoch, const Draw& draw, const Buck
       std::find_if(plan.parts.begin(), plan.parts.end(), [](const auto& parts) { return !parts.empty(); });
   if (first != plan.parts.end()) {
     const Part& part = first->front();
-    if (const auto* clips = std::get_if<ClipPlan>(&part.plan)) context = clips->variables.context;
+    if (const auto* clips = std::get_if<ClipPlan>(&part.plan)) {
+      context = clips->variables.context;
+      context.view = 0;
+      std::ranges::transform(clips->clips[0].frames, context.frames.begin(), &ChosenFrame::frame);
+    }
     if (const auto* sound = std::get_if<SoundPlan>(&part.plan)) context.audio = describe(*sound->index);
     context.location = part.file().media.location;
     context.size.reset();

@@ -24,6 +24,8 @@ constexpr std::chrono::milliseconds kCloseGrace{500};
 
 struct Cancelled {};
 
+thread_local const Scheduler* employer = nullptr;
+
 }  // namespace
 
 Scheduler::Scheduler(std::shared_ptr<const SampleMaker> maker, const LoaderOptions& options,
@@ -169,7 +171,10 @@ void Scheduler::mark_finished(PendingSample& sample) {
   call_fetcher();
 }
 
+bool Scheduler::runs_this_thread() const { return employer == this; }
+
 void Scheduler::work(Worker& worker) {
+  employer = this;
   bind_this_thread(placement_);
   const Report report = [&](const std::string& location, const char* stage) {
     const std::lock_guard lock(mutex_);

@@ -42,6 +42,9 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
 
   void close();
 
+  /// Whether the caller is one of its threads, and so within one of the user's functions.
+  bool runs_this_thread() const;
+
  private:
   struct Worker {
     std::thread thread;

@@ -28,6 +28,8 @@ std::vector<ChosenClip> choose_within(ClipPlan& plan, const FrameWindow& window,
   plan.variables.context.first_frame = window.first;
   plan.variables.context.frame_count = window.count;
   plan.variables.settle(frames, key);
+  plan.pad = pad_of(frames);
+  if (const auto* at = std::get_if<At>(&frames)) plan.tolerance = at->tolerance;
   plan.view_axis |= clip_count(frames).has_value() || plan.variables.sets("clips");
   return choose_clips(frames, *plan.footage, window, key);
 }
@@ -35,14 +37,18 @@ std::vector<ChosenClip> choose_within(ClipPlan& plan, const FrameWindow& window,
 // The frames that are shown when the leader's are.
 void choose_same_moments(ClipPlan& plan, const Video& own, const ClipPlan& leader) {
   const FrameWindow window(*plan.footage, own.start, own.end);
+  plan.pad = leader.pad;
+  plan.tolerance = leader.tolerance;
   const double slack = std::min(kContainerRounding, 0.25 / plan.footage->info().fps);
   const double shift = own.start ? leader.origin : 0;
-  const Pad pad = leader.video->frames ? pad_of(*leader.video->frames) : Pad::kRepeatLast;
   for (const ChosenClip& led : leader.clips) {
-    At at{.pad = pad};
+    At at{.pad = plan.pad};
+    // Either file's frame may lie that far from the time that was asked for.
+    if (plan.tolerance) at.tolerance = 2 * *plan.tolerance;
     for (const ChosenFrame& chosen : led.frames) {
-      const double time = chosen.frame == kNoFrame ? 0 : leader.footage->time_of(chosen.frame);
-      at.times.push_back(std::max(time - shift, 0.0) + slack);
+      const bool timeless = chosen.frame == kNoFrame || plan.footage->is_still();
+      const double time = std::max(timeless ? 0 : leader.footage->time_of(chosen.frame) - shift, 0.0);
+      at.times.push_back(time + (at.tolerance || timeless ? 0 : slack));
     }
     ChosenClip clip = std::move(choose_clips(at, *plan.footage, window, Key(0))[0]);
     for (std::size_t k = 0; k < clip.frames.size(); ++k) {
@@ -55,15 +61,16 @@ void choose_same_moments(ClipPlan& plan, const Video& own, const ClipPlan& leade
 }
 
 void choose_within_spans(ClipPlan& plan, const Video& own, Frames frames, const Lead& lead, Key key) {
-  if (auto* clip = std::get_if<Clip>(&frames); clip != nullptr && clip->at == Position::kRandom) {
-    clip->at = Position::kStart;
-  }
+  auto* clip = std::get_if<Clip>(&frames);
+  if (clip != nullptr && clip->at == Position::kRandom && lead.has_seconds()) clip->at = Position::kStart;
+  const double limit = std::min(own.end.value_or(INFINITY), plan.origin + plan.extent);
   for (const Span& span : lead.spans) {
-    const double start = std::max(plan.origin + span.start, 0.0);
-    const FrameWindow window =
-        lead.has_seconds()
-            ? FrameWindow(*plan.footage, start, std::min(start + span.duration, own.end.value_or(INFINITY)))
-            : FrameWindow(*plan.footage, own.start, own.end);
+    const double start = std::max(plan.origin + std::max(span.start, 0.0), 0.0);
+    const double end = std::min(plan.origin + span.start + span.duration, limit);
+    // A clip that is all padding may lie past the limit.
+    const FrameWindow window = lead.has_seconds()
+                                   ? FrameWindow(*plan.footage, std::clamp(end - 2 * kContainerRounding, 0.0, start), end)
+                                   : FrameWindow(*plan.footage, own.start, own.end);
     std::vector<ChosenClip> clips = choose_within(plan, window, frames, key.with(plan.clips.size()));
     if (clips.size() != 1)
       plan.variables.blame_function("a field with like takes one clip for each of its leader's");
@@ -161,6 +168,7 @@ ClipPlan plan_clips(const Video& video, bool time_axis, std::shared_ptr<const Fo
   const ClipPlan* leader = lead != nullptr ? lead->pictures : nullptr;
   if (lead != nullptr) {
     plan.origin = own.start.value_or(lead->origin);
+    plan.extent = lead->extent();
     plan.view_axis = lead->view_axis;
   }
   if (!own.frames) {
@@ -170,6 +178,7 @@ ClipPlan plan_clips(const Video& video, bool time_axis, std::shared_ptr<const Fo
   } else {
     const FrameWindow window(*plan.footage, own.start, own.end);
     plan.origin = window.start;
+    plan.extent = window.asked_end.value_or(INFINITY) - window.start;
     plan.clips = choose_within(plan, window, *own.frames, key.with("frames"));
   }
   if (leader != nullptr) {

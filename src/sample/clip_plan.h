@@ -1,6 +1,7 @@
 // The clips of one file for one field. They are planned from the index alone.
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -17,6 +18,11 @@ struct ClipPlan {
   Variables variables;
   /// Where the clips' spans count from.
   double origin = 0;
+  /// Seconds from there to the `end` that was asked for.
+  double extent = INFINITY;
+  // Of the frames, for the fields that take the same.
+  Pad pad = Pad::kRepeatLast;
+  std::optional<double> tolerance;
   std::vector<ChosenClip> clips;
   /// Drawn as far as the first Map.
   std::vector<Treatment> views;
@@ -50,6 +56,8 @@ struct Lead {
   /// Time 0 is a video's first frame, not a track's first sample. In one file they may differ.
   bool counts_from_picture = true;
 
+  /// What lies outside the leader's window is another scene or episode.
+  double extent() const { return pictures != nullptr ? pictures->extent : INFINITY; }
   /// A still image has no seconds to share.
   bool has_seconds() const { return pictures == nullptr || !pictures->footage->is_still(); }
 };

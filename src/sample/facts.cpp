@@ -57,7 +57,7 @@ std::vector<Fact> own_facts(const ClipPlan& plan) {
 std::vector<Fact> own_facts(const SoundPlan& plan) {
   const Shape for_views = with_views(plan.view_axis, std::ssize(plan.windows), {});
   const int rate = plan.windows[0].rate;
-  const std::int64_t total = plan.index ? sample_count(*plan.index, rate) : 0;
+  const std::int64_t total = plan.index ? std::min(sample_count(*plan.index, rate), plan.end_of_audible) : 0;
   const auto start = [&](std::int64_t i) {
     return static_cast<double>(plan.windows[i].first) / rate - plan.shift;
   };

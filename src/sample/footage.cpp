@@ -1,8 +1,6 @@
 #include "sample/footage.h"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
 #include <cmath>
 #include <utility>
 
@@ -16,54 +14,6 @@ namespace stoker {
 namespace {
 
 constexpr double kCostPerImagePixel = 0.005;
-
-// Folders of frames also hold captions, lists and what file managers leave behind.
-bool is_frame_file(const Storage::Entry& entry) {
-  static constexpr std::array kSuffixes = {".jpg",  ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif",
-                                           ".tiff", ".ppm",  ".pgm",  ".gif", ".jp2",  ".avif"};
-  std::string name = entry.name;
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return !entry.is_folder && !name.starts_with('.') &&
-         std::any_of(kSuffixes.begin(), kSuffixes.end(),
-                     [&](const char* suffix) { return name.ends_with(suffix); });
-}
-
-// Names sort as these do: each number follows its count of digits, so that 2 comes before 10. Digits after a
-// decimal point stay as they are, for frames that are named by their time.
-std::string numeric_order_key(std::string_view name) {
-  const auto is_digit = [&](std::size_t at) {
-    return at < name.size() && name[at] >= '0' && name[at] <= '9';
-  };
-  std::string key;
-  for (std::size_t at = 0; at < name.size();) {
-    const std::size_t begin = at;
-    while (is_digit(at)) ++at;
-    if (at == begin) {
-      key += name[at++];
-      continue;
-    }
-    std::string_view digits = name.substr(begin, at - begin);
-    if (begin < 2 || name[begin - 1] != '.' || !is_digit(begin - 2)) {
-      digits.remove_prefix(std::min(digits.find_first_not_of('0'), digits.size()));
-      key += {'0', static_cast<char>(digits.size())};
-    }
-    key += digits;
-  }
-  return key;
-}
-
-std::vector<std::string> frames_among(const std::vector<Storage::Entry>& entries, const std::string& folder) {
-  std::vector<std::pair<std::string, std::string>> keyed;
-  for (const Storage::Entry& entry : entries) {
-    if (is_frame_file(entry)) keyed.emplace_back(numeric_order_key(entry.name), entry.name);
-  }
-  if (keyed.empty()) throw DataError(folder, "is a folder, and has no images in it to take as frames");
-  std::sort(keyed.begin(), keyed.end());
-  std::vector<std::string> files;
-  files.reserve(keyed.size());
-  for (const auto& [key, name] : keyed) files.push_back(join_location(folder, name));
-  return files;
-}
 
 ImageHeader header_of_frame(const std::shared_ptr<ByteSource>& source) {
   std::optional<ImageHeader> header = probe_image(source);
@@ -81,7 +31,7 @@ void read_image(const std::shared_ptr<ByteSource>& source, Orientation orientati
 }  // namespace
 
 std::shared_ptr<const Footage> Footage::open(const Media& media, Fetcher& fetcher, Fetcher::Share share,
-                                             double folder_fps, const Report& report) {
+                                             const FolderOptions& folders, const Report& report) {
   report(media.location, "opening");
   OpenFile file;
   try {
@@ -90,9 +40,9 @@ std::shared_ptr<const Footage> Footage::open(const Media& media, Fetcher& fetche
     const auto entries =
         media.opener || media.location.empty() ? std::nullopt : fetcher.storage().list(media.location);
     if (!entries) throw;
-    std::vector<std::string> files = frames_among(*entries, media.location);
+    std::vector<std::string> files = frames_among(*entries, media.location, folders.pattern);
     const std::shared_ptr<ByteSource> first = fetcher.open({files[0]}, Fetcher::Share::kAll).source;
-    Footage folder({media}, header_of_frame(first), std::move(files), folder_fps);
+    Footage folder({media}, header_of_frame(first), std::move(files), folders.fps);
     folder.frames_have_latency_ = first->has_latency();
     return std::make_shared<Footage>(std::move(folder));
   }
@@ -103,7 +53,7 @@ std::shared_ptr<const Footage> Footage::open(const Media& media, Fetcher& fetche
       return std::make_shared<Footage>(std::move(file.known), std::move(index));
   }
   if (const std::optional<ImageHeader> header = probe_image(file.source)) {
-    return std::make_shared<Footage>(Footage(std::move(file.known), *header, {}, folder_fps));
+    return std::make_shared<Footage>(Footage(std::move(file.known), *header, {}, folders.fps));
   }
   return std::make_shared<Footage>(std::move(file.known), index_of(file.source));
 }

@@ -12,6 +12,7 @@
 #include "media/image.h"
 #include "media/video_index.h"
 #include "sample/fetcher.h"
+#include "sample/frame_folder.h"
 #include "stoker/video_reader.h"
 
 namespace stoker {
@@ -27,9 +28,8 @@ class PictureSink {
 
 class Footage {
  public:
-  /// Stills and the frames of a folder last 1 / `folder_fps` seconds each.
   static std::shared_ptr<const Footage> open(const Media& media, Fetcher& fetcher, Fetcher::Share share,
-                                             double folder_fps, const Report& report);
+                                             const FolderOptions& folders, const Report& report);
   Footage(KnownFile file, std::shared_ptr<const VideoIndex> index);
 
   const KnownFile& file() const { return file_; }

@@ -11,9 +11,21 @@
 namespace stoker {
 namespace {
 
+constexpr double kMaxRounding = 2e-3;
+
 // Tables often keep seconds as float32, which is off by 0.12 ms an hour into a file.
 double float32_error(double seconds) { return std::abs(seconds) * 0x1p-24; }
-double slack_at(double seconds) { return kTimeTolerance + float32_error(seconds); }
+
+// Matroska keeps whole milliseconds, so at 30 fps every third frame begins a little after its true time.
+double rounding_of(const Footage& footage) {
+  const VideoIndex* index = footage.index().get();
+  if (index == nullptr || index->frame_count() < 2) return kTimeTolerance;
+  const double step = static_cast<double>(index->frames.back().ticks) / static_cast<double>(index->frame_count() - 1);
+  const bool rounded = step >= 4 && step != std::floor(step);
+  return rounded ? std::clamp(index->seconds(1), kTimeTolerance, kMaxRounding) : kTimeTolerance;
+}
+
+double slack_at(const Footage& footage, double seconds) { return rounding_of(footage) + float32_error(seconds); }
 
 // Containers round timestamps. Without them, clips of equal rates last exactly as long as each other.
 double nominal_rate(const Footage& footage) {
@@ -73,17 +85,23 @@ class FrameChooser {
   void operator()(const At& at) {
     const std::vector<double> offsets = at.offsets.empty() ? std::vector{0.0} : at.offsets;
     const std::size_t count = at.indices.size() + at.times.size();
+    std::vector<double> asked;
     for (std::size_t i = 0; i < count; ++i) {
       for (const double offset : offsets) {
         if (at.times.empty()) {
-          add_index(std::min(at.indices[i], INT64_MAX / 2) + std::llrint(offset), at.pad);
-        } else if (at.tolerance && !footage_.is_still()) {
+          const std::int64_t index = std::min(at.indices[i], INT64_MAX / 2) + std::llrint(offset);
+          asked.push_back(time_of_any(index));
+          add_index(index, at.pad);
+          continue;
+        }
+        asked.push_back(window_.start + at.times[i] + offset);
+        if (at.tolerance && !footage_.is_still()) {
           add_nearest(at.times[i], offset, *at.tolerance, at.pad);
         } else {
-          add_time(window_.start + at.times[i] + offset, at.pad);
+          add_time(asked.back(), at.pad);
         }
       }
-      if ((i + 1) % (count / at.clips.value_or(1)) == 0) end_clip_around_frames();
+      if ((i + 1) % (count / at.clips.value_or(1)) == 0) end_clip_around(std::exchange(asked, {}));
     }
   }
 
@@ -94,22 +112,27 @@ class FrameChooser {
   double time_of(std::int64_t index) const { return footage_.time_of(window_.first + index); }
   double frame_time() const { return 1 / nominal_rate(footage_); }
 
+  // Outside the window, as if it went on.
+  double time_of_any(std::int64_t index) const {
+    const std::int64_t real = std::clamp<std::int64_t>(index, 0, length_ - 1);
+    return time_of(real) + static_cast<double>(index - real) * frame_time();
+  }
+
   void add_strided_clip(const Clip& clip, int number, std::int64_t frames_before) {
     const std::int64_t stride = clip.stride;
     const std::int64_t start = pick_start(clip, number, length_ - (clip.count - 1) * stride) +
                                std::min(frames_before, INT64_MAX / 2 / stride) * stride;
     for (int k = 0; k < clip.count; ++k) add_index(start + k * stride, clip.pad);
-    const std::int64_t real = std::min(start, length_ - 1);
-    end_clip(time_of(real) + static_cast<double>(start - real) * frame_time(),
-             static_cast<double>(clip.count * stride) * frame_time());
+    end_clip(time_of_any(start), static_cast<double>(clip.count * stride) * frame_time());
   }
 
   void add_timed_clip(const Clip& clip, double fps, int number, std::int64_t frames_before) {
-    const double reach = (clip.count - 1) / fps;
+    const double lateness = rounding_of(footage_) - kTimeTolerance;
+    const double reach = (clip.count - 1) / fps + lateness;
     const std::int64_t starts = footage_.frames_before(window_.end - kTimeTolerance - reach) - window_.first;
     const double start = time_of(pick_start(clip, number, std::min(starts, length_))) +
                          static_cast<double>(frames_before) / fps;
-    for (int k = 0; k < clip.count; ++k) add_time(start + k / fps, clip.pad);
+    for (int k = 0; k < clip.count; ++k) add_time(start + k / fps + (k > 0 ? lateness : 0), clip.pad);
     end_clip(start, clip.count / fps);
   }
 
@@ -133,19 +156,19 @@ class FrameChooser {
     if (index >= 0 && index < length_) return chosen_.push_back({window_.first + index});
     if (pad == Pad::kError)
       fail_as_short(fmt::format("has {} frames, and the clip needs frame {}", length_, index));
-    add_padding(pad, index < 0, window_.first + (index % length_ + length_) % length_);
+    add_padding(pad, index < 0, window_.first, window_.first + (index % length_ + length_) % length_);
   }
 
   // The window's first frame may begin a rounding error after its start.
   std::int64_t shown_at(double time) const {
     const std::int64_t frame = std::min(footage_.frame_at(time), window_.first + length_ - 1);
-    return frame < window_.first && time_of(0) - time <= slack_at(time) ? window_.first : frame;
+    return frame < window_.first && time_of(0) - time <= slack_at(footage_, time) ? window_.first : frame;
   }
 
   void add_time(double time, Pad pad) {
     const bool inside = time + kTimeTolerance >= window_.start && time + kTimeTolerance < window_.end;
     if (inside || time == window_.start) return chosen_.push_back({shown_at(time)});
-    add_padding_at(time, pad);
+    add_padding_at(time, pad, shown_at(window_.start));
   }
 
   // A time that the row itself names must be there. Only one that `end` or an offset puts outside is padded.
@@ -159,7 +182,7 @@ class FrameChooser {
     if (std::abs(time_of(nearest) - time) <= reach) return chosen_.push_back({window_.first + nearest});
     const double end = window_.asked_end.value_or(offset > 0 && base < duration() ? window_.end : INFINITY);
     if (time < window_.start || time + reach + float32_error(window_.end) >= end)
-      return add_padding_at(time, pad);
+      return add_padding_at(time, pad, window_.first);
     throw DataError(
         footage_.name(),
         fmt::format("has no frame within the tolerance of {} s from {:.6f} s; the nearest is frame "
@@ -167,20 +190,19 @@ class FrameChooser {
                     tolerance, time, window_.first + nearest, time_of(nearest)));
   }
 
-  void add_padding_at(double time, Pad pad) {
+  void add_padding_at(double time, Pad pad, std::int64_t earliest) {
     const double offset = time - window_.start;
     if (pad == Pad::kError) {
       fail_as_short(
           fmt::format("lasts {:.3f} s, and the clip needs the frame at {:.3f} s", duration(), offset));
     }
-    const double slack = slack_at(time);
+    const double slack = kTimeTolerance + float32_error(time);
     const double looped = std::fmod(offset + slack, duration());
-    add_padding(pad, offset < 0,
-                shown_at(window_.start + looped + (looped < 0 ? duration() : 0) - kTimeTolerance));
+    add_padding(pad, offset < 0, earliest, shown_at(window_.start + looped + (looped < 0 ? duration() : 0) - kTimeTolerance));
   }
 
-  void add_padding(Pad pad, bool before, std::int64_t looped) {
-    const std::int64_t edge = window_.first + (before ? 0 : length_ - 1);
+  void add_padding(Pad pad, bool before, std::int64_t earliest, std::int64_t looped) {
+    const std::int64_t edge = before ? earliest : window_.first + length_ - 1;
     chosen_.push_back({pad == Pad::kZeros ? kNoFrame : pad == Pad::kLoop ? looped : edge, true});
   }
 
@@ -196,19 +218,12 @@ class FrameChooser {
     clips_.push_back({std::exchange(chosen_, {}), {start - window_.start, seconds}});
   }
 
-  void end_clip_around_frames() {
-    std::int64_t low = INT64_MAX;
-    std::int64_t high = -1;
-    for (const ChosenFrame& chosen : chosen_) {
-      if (chosen.frame == kNoFrame) continue;
-      low = std::min(low, chosen.frame);
-      high = std::max(high, chosen.frame);
-    }
-    if (high < 0) return end_clip(window_.end, frame_time());
-    const double exact = footage_.time_of(high) - footage_.time_of(low);
-    const double nominal = static_cast<double>(high - low) * frame_time();
-    end_clip(footage_.time_of(low),
-             (std::abs(exact - nominal) < frame_time() / 2 ? nominal : exact) + frame_time());
+  // In whole frames, so that rounded timestamps do not change the length.
+  void end_clip_around(const std::vector<double>& asked) {
+    const auto [low, high] = std::minmax_element(asked.begin(), asked.end());
+    const ChosenFrame earliest = chosen_[low - asked.begin()];
+    end_clip(earliest.padded ? *low : footage_.time_of(earliest.frame),
+             (std::round((*high - *low) / frame_time()) + 1) * frame_time());
   }
 
   const Footage& footage_;
@@ -232,8 +247,8 @@ FrameWindow::FrameWindow(const Footage& footage, std::optional<double> from, std
   }
   asked_end = to;
   end = std::min(end, to.value_or(end));
-  first = footage.frames_before(start - slack_at(start));
-  count = (end < footage.info().duration ? footage.frames_before(end - slack_at(end)) : count) - first;
+  first = footage.frames_before(start - slack_at(footage, start));
+  count = (end < footage.info().duration ? footage.frames_before(end - slack_at(footage, end)) : count) - first;
   if (count < 1) {
     first = footage.frame_at(start);
     count = 1;

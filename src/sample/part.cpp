@@ -12,6 +12,8 @@ namespace {
 
 constexpr double kCostPerOutputByte = 0.0002;
 
+FolderOptions folders_of(const Video& video) { return {video.folder_fps, video.folder_pattern.value_or("")}; }
+
 Video as_video(const Image& image) {
   return {.column = image.column,
           .frames = At{{0}},
@@ -146,13 +148,13 @@ std::shared_ptr<const Footage> PartPlanner::footage_of(const Video& video, bool 
                                                        std::size_t item) {
   for (const Opened& opened : opened_) {
     if (opened.item == item && opened.video->column == video.column &&
-        opened.video->folder_fps == video.folder_fps) {
+        folders_of(*opened.video) == folders_of(video)) {
       return opened.footage;
     }
   }
   const auto share = is_image ? Fetcher::Share::kAll : Fetcher::Share::kPart;
   return opened_
-      .emplace_back(Opened{&video, item, Footage::open(media, fetcher_, share, video.folder_fps, report_)})
+      .emplace_back(Opened{&video, item, Footage::open(media, fetcher_, share, folders_of(video), report_)})
       .footage;
 }
 

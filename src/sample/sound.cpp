@@ -12,6 +12,7 @@ namespace stoker {
 namespace {
 
 constexpr double kCostPerSample = 0.02;
+constexpr double kMaxAudibleSeconds = 1e9;
 
 std::int64_t in_samples(double seconds, int rate) { return std::llrint(seconds * rate); }
 
@@ -40,6 +41,16 @@ double first_picture_at(const std::shared_ptr<ByteSource>& source, const SoundPl
     return video_start(*footage->index(), *plan.index);
   }
   return video_start(source, *plan.index).value_or(0);
+}
+
+void silence_outside(const SoundPlan& plan, const AudioWindow& window, float* out) {
+  const auto place = [&](std::int64_t sample) {
+    return std::clamp(sample, window.first, window.first + window.count) - window.first;
+  };
+  for (int channel = 0; channel < window.channels; ++channel, out += window.count) {
+    std::fill(out, out + place(plan.first_audible), 0.0F);
+    std::fill(out + place(plan.end_of_audible), out + window.count, 0.0F);
+  }
 }
 
 }  // namespace
@@ -76,6 +87,12 @@ SoundPlan plan_sound(const Audio& audio, const Media& media, Fetcher& fetcher, V
   }
 
   plan.view_axis = lead->view_axis;
+  if (led) {
+    const double origin = plan.shift + own.start.value_or(lead->origin);
+    const bool reaches_back = std::any_of(lead->spans.begin(), lead->spans.end(), [](const Span& span) { return span.start < 0; });
+    if (reaches_back) plan.first_audible = in_samples(origin, window.rate);
+    if (lead->extent() < kMaxAudibleSeconds) plan.end_of_audible = in_samples(origin + lead->extent(), window.rate);
+  }
   double longest = 0;
   for (const Span& span : lead->spans) longest = std::max(longest, span.duration);
   for (const Span& span : lead->spans) {
@@ -109,6 +126,7 @@ void read_sound(const SoundPlan& plan, const Storage& storage, const Array& valu
       std::copy_n(out - size, size, out);
     } else {
       read_audio(source, *plan.index, plan.windows[view], out);
+      silence_outside(plan, plan.windows[view], out);
     }
   }
 }

@@ -18,6 +18,9 @@ struct SoundPlan {
   double shift = 0;
   bool counts_from_picture = false;
   bool view_axis = false;
+  /// The samples outside these are silenced, since they are outside the leader's window.
+  std::int64_t first_audible = 0;
+  std::int64_t end_of_audible = INT64_MAX;
 
   Shape shape() const;
   /// Roughly, microseconds of one core.

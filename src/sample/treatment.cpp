@@ -52,16 +52,21 @@ Geometry follow(const Geometry& leader, Size source, Key leaders_key, int crop, 
                 Variables& variables) {
   if (std::none_of(ops.begin(), ops.end(), is_geometry)) {
     if (source == leader.source()) return leader;
-    return leader.moved_to(source, leader.has_steps() ? leader.size() : source, leader.resampling());
+    return leader.moved_to(source, leader.crops_or_resizes() ? leader.size() : source, leader.resampling());
   }
   Geometry own(source);
+  // Without a crop of its own, it has the shape of what the leader shows and not of the whole picture.
+  Geometry shaped(leader.crops_or_resizes() ? leader.size() : source);
+  bool crops = false;
   for (std::size_t position = 0; position < ops.size(); ++position) {
     if (!is_geometry(ops[position])) continue;
     const Key key = leaders_key.with(position);
     const Op op = settled(ops, position, own.size(), key, variables);
     apply_op(own, op, key, variables.context.location, crop % crop_count(op));
+    crops = crops || !(std::holds_alternative<Resize>(op) || std::holds_alternative<Flip>(op));
+    if (!crops) apply_op(shaped, op, key, variables.context.location);
   }
-  Geometry moved = leader.moved_to(source, own.size(), own.resampling());
+  Geometry moved = leader.moved_to(source, crops ? own.size() : shaped.size(), own.resampling());
   return show_the_same(own, moved) ? std::move(own) : std::move(moved);
 }
 

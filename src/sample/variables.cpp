@@ -44,6 +44,7 @@ class Assigner {
   }
 
   void operator()(Resize& resize) {
+    if (resize.size) takes("size", 2, 2);  // One number could mean a square or the short side.
     offer("size", resize.size), offer("short_side", resize.short_side), offer("cover", resize.cover);
   }
   void operator()(Crop& crop) { offer("size", crop.size); }

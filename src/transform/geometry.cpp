@@ -56,10 +56,12 @@ class OpApplier {
   }
 
   void operator()(const Box& op) {
-    const int top = rounded(op.top);
-    const int left = rounded(op.left);
-    const int bottom = std::max(rounded(op.top + op.height), top + 1);
-    const int right = std::max(rounded(op.left + op.width), left + 1);
+    // Halves all go the same way, so that a box of a whole size keeps it.
+    const auto edge = [](double place) { return rounded(std::floor(place + 0.5)); };
+    const int top = edge(op.top);
+    const int left = edge(op.left);
+    const int bottom = std::max(edge(op.top + op.height), top + 1);
+    const int right = std::max(edge(op.left + op.width), left + 1);
     if (top < 0 || left < 0 || bottom > input_.height || right > input_.width) {
       throw DataError(name_, fmt::format("the Box (top {}, left {}, height {}, width {}) does not lie within "
                                          "its {}x{} picture",

@@ -34,6 +34,7 @@ class Geometry {
   Geometry since(const Geometry& earlier) const;
 
   bool has_steps() const { return !column_steps_.empty(); }
+  bool crops_or_resizes() const { return !row_steps_.empty(); }
   /// That of the last resize.
   Resampling resampling() const;
   Size source() const { return source_; }

@@ -187,3 +187,12 @@ def test_jax_gets_the_same_values(data):
         assert np.array_equal(batch["v"].astype("float32"), expected)
     with pytest.raises(ValueError, match="jax_enable_x64"):
         only_batch(sk.open({"id": [2**40]}), {"id": "id"}, framework="jax")
+
+
+def test_with_map_an_empty_batch_or_list_is_like_the_others(numbered):
+    data = sk.open({"path": [numbered[0], "absent.mp4"], "videos": [[], [numbered[0]]]})
+    fields = {"v": FIRST, "videos": sk.Video("videos", sk.At(0))}
+    whole, empty = sk.Loader(
+        data, fields, on_error="skip", map=lambda s: {"tokens": [1, 2], "videos": s["videos"]}
+    )
+    assert whole["videos"] == [[]] and empty["videos"] == [] and empty["tokens"].shape == (0, 2)

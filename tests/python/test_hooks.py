@@ -46,7 +46,8 @@ def test_the_context_tells_what_is_known_so_far(data, numbered):
     assert batches[2].info["v"].box.tolist() == [[[2, 4, 6, 8]] * 2]
     start, frames, boxes = seen["start", 2][0], seen["frames", 2][0], seen["box", 2][:2]
     assert (start.info.frames, start.info.size, start.path) == (42, (48, 64), str(numbered[2]))
-    assert (frames.window, frames.frames, frames.size, frames.epoch) == (range(10, 42), None, None, 3)
+    assert (frames.window, frames.frames, frames.size, frames.epoch) == (range(32), None, None, 3)
+    assert frames.first_frame == 10
     assert dict(frames.row) == {"path": str(numbered[2]), "label": 102, "box": [2, 4, 16, 24]}
     assert frames.bucket == {"label": 102} and "abc"[frames.row] == "c"
     assert [(c.frames.tolist(), c.size, c.view) for c in boxes] == [([13, 15], (24, 32), v) for v in (0, 1)]
@@ -79,6 +80,7 @@ def test_a_functions_choices_depend_on_the_draw_and_not_on_threads_or_a_resume(d
         (FIRST, [sk.Crop(lambda ctx: min(ctx.size))], (2, 3, 48, 48)),
         (FIRST, [sk.Box(sk.Col("box"))], (2, 3, 16, 24)),
         (FIRST, [sk.Box(lambda ctx: (0.4, 0.6, 47.6, 63.4))], (2, 3, 48, 63)),
+        (FIRST, [sk.Box((1.5, 0.5, 11, 11)), sk.Flip(lambda ctx: ctx.index > 1)], (2, 3, 11, 11)),
         (sk.Col("box"), [], (4, 3, 48, 64)),
         (sk.At([0, sk.Col("label")], offsets=lambda ctx: [0, 1]), [], (4, 3, 48, 64)),
     ],
@@ -129,6 +131,8 @@ def test_a_stray_stop_iteration_does_not_end_the_epoch(data, place):
         (lambda ctx: "3", [], TypeError, "must return numbers"),
         (lambda ctx: [[0, 1], [2]], [], ValueError, "different lengths"),
         (FIRST, [sk.Box(lambda ctx: (1, 2, 3))], ValueError, "takes 4 numbers, not 3"),
+        (lambda ctx: [True, False], [], TypeError, "must return numbers"),
+        (FIRST, [sk.Resize(lambda ctx: 8)], ValueError, "size takes 2 numbers, not 1"),
         (FIRST, [sk.Crop(lambda ctx: 0)], ValueError, "each side must be"),
         (sk.Clip(1, clips=2), [sk.Crop(lambda ctx: 8 + ctx.view)], ValueError, "8x8 and 9x9"),
         (sk.Clip(1, clips=2), [sk.Map(lambda p, ctx: p[..., ctx.view :])], ValueError, "48x64 and 48x63"),
@@ -255,3 +259,46 @@ def test_samples_in_torchs_workers_are_the_loaders(data, start_method):
     copy = pickle.loads(pickle.dumps(samples))
     assert copy.epoch == 1 and np.array_equal(copy[-1]["v"], samples[11]["v"])
     assert len(list(samples)) == 12
+
+
+def test_python_can_end_while_a_function_is_inside_torch(numbered):
+    program = (
+        "import sys, threading, torch, stoker as sk\n"
+        "inside = threading.Event()\n"
+        "def busy(pixels, ctx):\n"
+        "    while ctx.index > 0:\n"
+        "        inside.set(), torch.rand(300, 300) @ torch.rand(300, 300)\n"
+        "    return pixels\n"
+        "video = sk.Video('path', sk.At(0), [sk.Map(busy)])\n"
+        "loader = sk.Loader(sk.open(sys.argv[1:3]), {'v': video}, threads=2)\n"
+        "next(iter(loader)), inside.wait()"
+    )
+    result = subprocess.run([sys.executable, "-c", program, *numbered], capture_output=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, b"")
+
+
+def test_a_threads_own_values_last_as_long_as_the_thread(data):
+    class Tokenizer:
+        pass
+
+    local, made = threading.local(), []
+
+    def frames(ctx):
+        if not hasattr(local, "tokenizer"):
+            local.tokenizer = Tokenizer()
+            made.append(weakref.ref(local.tokenizer))
+        return 0
+
+    first_batch(data, sk.Video("path", frames), batch_size=12, threads=1)
+    assert [tokenizer() for tokenizer in made] == [None]
+
+
+def test_iterating_over_samples_does_not_take_an_index_error_for_the_end(data):
+    with pytest.raises(IndexError, match="tuple index"):
+        list(sk.Samples(data, {"v": sk.Video("path", lambda ctx: (0, 1)[ctx.index])}))
+
+
+def test_a_function_that_would_wait_for_its_own_loader_is_stopped(data):
+    loader = sk.Loader(data, {"v": sk.Video("path", lambda ctx: len(loader))}, timeout=None)
+    with pytest.raises(sk.Error, match="within a loader"):
+        next(iter(loader))

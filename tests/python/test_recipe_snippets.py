@@ -45,7 +45,7 @@ def test_mmaction2(tmp_path, monkeypatch):
     left, right = batch["video"][..., 0, 0, 0], batch["video"][..., 0, 0, -1]
     assert (np.rint(np.minimum(left, right) / 40) == [0, 1, 2, 3, 4, 0, 1, 2]).all()
     assert np.array_equal(batch["label"], 86 + (left > right)[:, 0]) and len(set(batch["label"])) == 2
-    assert names["views"].read(folder, row={"frame_count": 5}).shape == (10, 8, 3, 224, 224)
+    assert names["views"].read(folder).shape == (10, 8, 3, 224, 224)
 
 
 def test_diffusion_pipe(numbered, tmp_path, monkeypatch):

@@ -283,3 +283,70 @@ def test_seconds_are_shared_across_rates_and_containers(tmp_path):
 def test_a_like_that_cannot_work_is_refused_at_once(numbered, fields, message):
     with pytest.raises(ValueError, match=message):
         sk.Loader(sk.open(numbered), fields)
+
+
+@pytest.mark.parametrize("container", ["mp4", "mkv"])
+@pytest.mark.parametrize("rate", [30, 24000 / 1001])
+def test_rounded_timestamps_do_not_change_the_frames(tmp_path, container, rate):
+    retimed = ["-vf", f"settb=1/120000,setpts=N/{rate}/TB", "-r", "30" if rate == 30 else "24000/1001"]
+    path = write_numbered(tmp_path / f"video.{container}", 0, 60, *retimed)
+    for step in (1, 2):
+        frames, padded = shown(path, sk.Video("path", sk.Clip(12, fps=rate / step, at="spread", clips=9)))
+        assert (np.diff(frames) == step).all() and frames[-1][-1] == 59 and not np.any(padded)
+    for first in range(9, 13):
+        video = sk.Video("path", lambda ctx: ctx.window, start=first / rate, end=(first + 3) / rate)
+        assert shown(path, video)[0] == [first, first + 1, first + 2]
+
+
+def test_padding_before_a_window_repeats_the_frame_that_is_shown_at_its_start(numbered):
+    video = sk.Video("path", sk.At(times=0, offsets=[-0.1, 0]), start=0.41)
+    assert shown(numbered[0], video) == ([10, 10], [True, False])
+
+
+def test_followers_stay_within_the_leaders_window(numbered, tmp_path):
+    ffmpeg("-f", "lavfi", "-i", "aevalsrc=0.5:s=1000:d=2", tmp_path / "steady.wav")
+    fields = {
+        "v": sk.Video("path", sk.Clip(4, 4), start=0.4, end=0.8),
+        "dense": sk.Video("path", sk.Clip(8, 2), like="v"),
+        "sound": sk.Audio("sound", like="v"),
+        "back": sk.Video("path", sk.At(times=sk.Col("t"), offsets=[-0.2, 0]), start=0.4),
+        "past": sk.Audio("sound", like="back"),
+    }
+    batch = one_batch(
+        {"path": [numbered[0]] * 2, "sound": [tmp_path / "steady.wav"] * 2, "t": [0, 0.4]}, fields
+    )
+    assert read_numbers(batch["dense"])[1][0].tolist() == [10, 12, 14, 16, 18, 19, 19, 19]
+    assert batch.info["dense"].padded[0].sum() == 3
+    assert (batch["sound"][0, 0] > 0).tolist() == [True] * 400 + [False] * 240
+    assert batch.info["sound"].samples[0] == 400
+    assert (batch["past"][:, 0] > 0).tolist() == [[False] * 200 + [True] * 40, [True] * 240]
+
+
+@pytest.mark.parametrize("pad", ["repeat_last", "zeros", "error"])
+def test_a_still_can_follow_and_lead(numbered, tmp_path, pad):
+    ffmpeg("-i", numbered[5], "-frames:v", 1, tmp_path / "mask.png")
+    fields = {
+        "v": sk.Video("path", sk.Clip(3, 5, pad=pad)),
+        "mask": sk.Video("mask", like="v"),
+        "image": sk.Image("mask"),
+        "free": sk.Video("path", sk.Clip(2), like="image"),
+    }
+    batch = one_batch({"path": [numbered[0]] * 8, "mask": [tmp_path / "mask.png"] * 8}, fields)
+    assert (read_numbers(batch["mask"])[0] == 5).all() and not batch.info["mask"].padded.any()
+    assert len(set(batch.info["free"].frames[:, 0])) > 3
+
+
+def test_a_follower_keeps_the_leaders_tolerance(numbered):
+    frames = sk.At(times=2.0, tolerance=1e-4)
+    fields = {"long": sk.Video("long", frames), "short": sk.Video("short", frames, like="long")}
+    with pytest.raises(sk.DataError, match=r"00\.mp4.*no frame within the tolerance"):
+        one_batch({"long": [numbered[11]], "short": [numbered[0]]}, fields)
+
+
+@pytest.mark.parametrize(
+    ("leading", "following", "size"),
+    [([sk.Flip()], [], (48, 64)), ([sk.Crop(40), sk.Flip()], [sk.Resize(short_side=16)], (16, 16))],
+)
+def test_a_followers_size_is_steady_and_has_the_leaders_shape(scene, numbered, leading, following, size):
+    fields = {"v": sk.Video("a", sk.At(0), leading), "twin": sk.Video("b", None, following, like="v")}
+    assert one_batch({"a": [scene[0]] * 8, "b": [numbered[0]] * 8}, fields)["twin"].shape[-2:] == size
