@@ -110,12 +110,12 @@ def network(options: argparse.Namespace, s3: S3Server, scratch: Path) -> None:
                 sys.exit("the remote batches differ from the local ones")
             rounds.append(runs)
             print(
-                f"{'warm' if number else 'cold'} index, {len(proxy.requests) / len(names):.1f} requests a sample"
+                f"{'warm' if number else 'cold'} index, {len(proxy.requests)} requests"
             )
             for kind, run in sorted(runs.items()):
                 speed = f"{run['rate']:.1f} samples/s, first batch in {run['first']:.2f} s"
                 print(
-                    f"  {kind}: {speed}, {run['cpu'] * 1000:.1f} ms of CPU a sample, peak {run['peak']:.0f} MB"
+                    f"  {kind}: {speed}, {run['cpu'] * 1000:.1f} CPU ms each, peak {run['peak']:.0f} MB"
                 )
             proxy.requests.clear()
     ratios = [runs["remote"]["rate"] / runs["local"]["rate"] for runs in rounds]

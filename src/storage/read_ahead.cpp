@@ -15,6 +15,8 @@
 namespace stoker {
 namespace {
 
+// Finding one's way in an object takes several trips, which cost more than this many bytes do.
+constexpr std::size_t kSmallObjectBytes = 1 << 20;
 constexpr std::size_t kMaxGuessBytes = 4 << 20;
 // Of what was fetched by guessing. A scan looks back a little, and a demuxer returns to the header.
 constexpr std::size_t kKeptGuessBytes = 2 * kMaxGuessBytes;
@@ -237,7 +239,7 @@ std::uint64_t ReadAhead::end_of_gap(std::uint64_t offset) const {
 }
 
 ByteRange ReadAhead::widened(ByteRange gap) const {
-  if (pieces_.empty() && size_ <= 2 * guess_) return {0, size_};
+  if (pieces_.empty() && size_ <= std::max(kSmallObjectBytes, 2 * guess_)) return {0, size_};
   // A demuxer that passes over another track's packets still reads on.
   const bool reads_on = gap.offset >= last_end_ && gap.offset - last_end_ <= guess_ / 2;
   if (!pieces_.empty()) guess_ = reads_on ? std::min(4 * guess_, kMaxGuessBytes) : kFirstGuessBytes;

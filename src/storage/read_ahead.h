@@ -19,7 +19,7 @@ class ReadAhead final : public ByteSource {
  public:
   static constexpr std::size_t kFirstGuessBytes = 64 << 10;
 
-  /// The first miss fetches at least `first_guess` bytes, and all of an object that is not much larger.
+  /// The first miss fetches at least `first_guess` bytes, and all of a small object.
   explicit ReadAhead(std::shared_ptr<ByteSource> source, std::size_t first_guess = kFirstGuessBytes);
   /// `source`, behind a ReadAhead if it has latency and is not one.
   static std::shared_ptr<ByteSource> if_needed(std::shared_ptr<ByteSource> source);

@@ -220,7 +220,7 @@ def test_tls_is_verified(s3, url, tmp_path):
 def test_the_buckets_region_is_learnt(tmp_path):
     with running_s3(tmp_path, region="eu-west-3") as far:
         url = far.put(f"{far.bucket()}/a", b"1")
-        assert native_storage({**far.storage, "region": "us-west-2"}).open(url).read() == b"1"
+        assert native_storage({**far.storage, "region": "us-west-2", "retries": 0}).open(url).read() == b"1"
 
 
 def test_a_redirect_to_another_region_and_a_wrong_clock_are_put_right(through, proxy, url):
