@@ -109,14 +109,10 @@ def network(options: argparse.Namespace, s3: S3Server, scratch: Path) -> None:
             if runs["local"]["sums"] != runs["remote"]["sums"]:
                 sys.exit("the remote batches differ from the local ones")
             rounds.append(runs)
-            print(
-                f"{'warm' if number else 'cold'} index, {len(proxy.requests)} requests"
-            )
+            print(f"{'warm' if number else 'cold'} index, {len(proxy.requests)} requests")
             for kind, run in sorted(runs.items()):
                 speed = f"{run['rate']:.1f} samples/s, first batch in {run['first']:.2f} s"
-                print(
-                    f"  {kind}: {speed}, {run['cpu'] * 1000:.1f} CPU ms each, peak {run['peak']:.0f} MB"
-                )
+                print(f"  {kind}: {speed}, {run['cpu'] * 1000:.1f} CPU ms each, peak {run['peak']:.0f} MB")
             proxy.requests.clear()
     ratios = [runs["remote"]["rate"] / runs["local"]["rate"] for runs in rounds]
     print(f"remote over local, with the same checksums: cold {ratios[0]:.2f}, warm {spread(ratios[1:])}")
@@ -151,17 +147,17 @@ def fetched(options: argparse.Namespace, s3: S3Server, scratch: Path) -> None:
 
 
 def busy_then_idle(urls: list[str], storage: Any) -> str:
+    buffers = np.ones((256, 2**18), np.uint8)
     before = memory("VmRSS")
     stores = native_storage(storage)
 
     def read(thread: int) -> None:
-        buffer = np.empty(2**18, np.uint8)
         for turn in range(8):
-            stores.open(urls[(thread + turn) % len(urls)]).read_into(0, buffer)
+            stores.open(urls[(thread + turn) % len(urls)]).read_into(0, buffers[thread])
 
     with concurrent.futures.ThreadPoolExecutor(256) as pool:
         list(pool.map(read, range(256)))
-    beside_buffers = memory("VmHWM") - before - 256 * 2**18 / 1e6
+    beside_buffers = memory("VmHWM") - before
     with sk.Loader(sk.open(urls, storage=storage), FIELDS, batch_size=BATCH_SIZE) as loader:
         next(iter(loader))
         idle = []

@@ -16,6 +16,8 @@ namespace stoker::python {
 namespace {
 
 using namespace nb::literals;
+template <typename... Arguments>
+using Function = nb::typed<nb::callable, nb::any(Arguments...)>;
 using Seconds = std::chrono::duration<double>;
 using Time = std::chrono::system_clock::time_point;
 using Buffer = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
@@ -181,7 +183,7 @@ struct SinkHandle {
 void construct(StorageHandle* self, LocalReads local_reads, const nb::str& ca_bundle,
                std::map<std::string, std::string> headers, int retries, double timeout, std::string endpoint,
                std::string region, std::string profile, S3Options::Addressing addressing,
-               std::optional<nb::callable> credentials, std::optional<nb::callable> provider_chain,
+               std::optional<Function<>> credentials, std::optional<Function<nb::str>> provider_chain,
                nb::object adapter) {
   StorageOptions options{local_reads,
                          {from_python(ca_bundle), std::move(headers), retries, Seconds(timeout)},
@@ -200,7 +202,7 @@ void construct(StorageHandle* self, LocalReads local_reads, const nb::str& ca_bu
   new (self) StorageHandle{make_storage(options), std::make_shared<StorageOptions>(options)};
 }
 
-nb::tuple s3_access(const StorageHandle& self) {
+nb::typed<nb::tuple, nb::any, nb::ellipsis> s3_access(const StorageHandle& self) {
   const S3Access access = released([&] { return resolve_s3_access(*self.options); });
   const auto& [access_key, secret_key, session_token, expires] = access.credentials;
   return nb::make_tuple(access.endpoint, access.region, access.virtual_host, to_python(access.ca_bundle),
@@ -295,7 +297,7 @@ void bind_storage(nb::module_& module) {
       .def("__init__", construct, "local_reads"_a, "ca_bundle"_a, "headers"_a, "retries"_a, "timeout"_a,
            "endpoint"_a, "region"_a, "profile"_a, "addressing"_a, "credentials"_a.none(),
            "provider_chain"_a.none(), "adapter"_a)
-      .def("_s3_access", s3_access)
+      .def("s3_fields", s3_access)
       .def(
           "cached",
           [](const StorageHandle& self, const CacheOptions& cache) {
@@ -323,7 +325,8 @@ void bind_storage(nb::module_& module) {
           "location"_a, "(name, is_folder) for what lies directly in a folder; None if it is no folder.")
       .def(
           "walk",
-          [](const StorageHandle& self, const nb::str& location, const nb::callable& visit) {
+          [](const StorageHandle& self, const nb::str& location,
+             const Function<nb::str, nb::int_, nb::str>& visit) {
             return released([&, text = from_python(location)] {
               return self.storage->walk(text, [&](std::span<const Storage::Object> page) {
                 with_gil([&] {

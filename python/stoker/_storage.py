@@ -93,7 +93,7 @@ class Storage(_core.Storage):
 
     def s3_access(self) -> S3Access:
         """The endpoint and credentials as they are now, for handing to another library."""
-        return S3Access(*self._s3_access())
+        return S3Access(*self.s3_fields())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Storage, (self._options,)

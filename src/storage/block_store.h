@@ -15,6 +15,7 @@
 #include <mutex>
 #include <span>
 #include <string>
+#include <tuple>
 
 #include "stoker/stores.h"
 #include "storage/descriptor.h"
@@ -27,7 +28,9 @@ struct Block {
   std::uint64_t key_low = 0;
   std::size_t size = 0;
 
-  auto operator<=>(const Block&) const = default;
+  bool operator<(const Block& other) const {
+    return std::tie(key_high, key_low) < std::tie(other.key_high, other.key_low);
+  }
 };
 
 /// Any thread may use it. Once it is made nothing fails: a full or damaged disk only loses blocks.
