@@ -194,7 +194,10 @@ def disk(options: argparse.Namespace, _: S3Server, scratch: Path) -> None:
 
     def fio(engine: str, direct: int) -> float:
         job = f"--name=read --rw=read --bs=1M --iodepth=16 --ioengine={engine} --direct={direct} --readonly"
-        printed = subprocess.check_output(["fio", *job.split(), "--output-format=json", f"--filename={path}"])
+        # NumPy's buffers have huge pages, which make for larger requests. This gives fio's the same.
+        huge = {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+        command = ["fio", *job.split(), "--output-format=json", f"--filename={path}"]
+        printed = subprocess.check_output(command, env=huge)
         return json.loads(printed[printed.index(b"{") :])["jobs"][0]["read"]["bw_bytes"]
 
     def stoker(local: str) -> float:
