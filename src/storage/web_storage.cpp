@@ -55,7 +55,7 @@ std::string stable_location(std::string_view url) {
     if (!is_part_of_signature(name)) (unsigned_part += pair) += '&';
   }
   const std::string& query = is_signed ? unsigned_part : whole;
-  const std::string path = without_secrets(url.substr(0, mark));
+  std::string path = without_secrets(url.substr(0, mark));
   if (query.empty()) return path;
   const XXH128_hash_t hash = XXH3_128bits(query.data(), query.size());
   return fmt::format("{}?{:016x}{:016x}", path, hash.high64, hash.low64);
@@ -71,7 +71,8 @@ class WebObject final : public HttpTarget {
  public:
   WebObject(const std::string& url, std::shared_ptr<const HttpOptions> options)
       : url_(sendable(url)), name_(without_secrets(url)), options_(std::move(options)) {
-    if (url_.find('\0') != std::string::npos) throw DataError(name_.c_str(), "the URL holds a NUL byte");
+    if (url_.find('\0') != std::string::npos)
+      throw DataError(name_.substr(0, name_.find('\0')), "the URL holds a NUL byte");
   }
 
   const std::string& name() const override { return name_; }

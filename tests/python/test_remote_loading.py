@@ -6,6 +6,7 @@ import pickle
 import random
 import shutil
 import signal
+import tarfile
 import threading
 import time
 from pathlib import Path
@@ -194,6 +195,22 @@ def test_a_second_epoch_with_a_cache_fetches_nothing(s3, proxy, film, tmp_path):
         batches(data, fields, 3, shuffle=True, cache=sk.Cache(tmp_path / "c", "1GB")), expected
     )
     assert {request.method for request in proxy.requests} == {"HEAD"}
+
+
+def test_members_of_a_shard_are_fetched_by_range_and_cached(s3, proxy, film, tmp_path):
+    with tarfile.open(tmp_path / "shard.tar", "w", dereference=True) as shard:
+        for number in range(8):
+            shard.add(film, f"{number}.mp4")
+    url = s3.put(f"{s3.bucket()}/shard.tar", (tmp_path / "shard.tar").read_bytes())
+    data, fields = sk.open(url, storage=proxy.storage), {"video": sk.Video("mp4", CLIP.frames, CLIP.ops)}
+    expected = batches(sk.open(tmp_path / "shard.tar"), fields, 2)
+    cache = sk.Cache(tmp_path / "cache", "1GB")
+    np.testing.assert_equal(batches(data, fields, cache=cache), expected[:8])
+    proxy.requests.clear()
+    np.testing.assert_equal(batches(data, fields, 2, cache=cache), expected)
+    assert proxy.bytes_sent() == 0
+    sk.Samples(data, fields)[5]
+    assert 0 < proxy.bytes_sent() < film.stat().st_size / 2
 
 
 def test_a_missing_object_follows_the_policy_and_an_outage_does_not(s3, proxy, numbered_url):
