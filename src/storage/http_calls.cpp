@@ -211,7 +211,8 @@ class HttpCalls::Call {
     int retries = target.options().retries;
     if (!process_wide<Servers>().has_answered(server_)) retries = std::min(retries, kRetriesForStrangers);
     // Being sent to another region, or for new credentials, is no fault of the server's.
-    if (reply.failure.empty() && !is_transient(reply.status)) retries = std::max(retries, kRetriesForStrangers);
+    if (reply.failure.empty() && !is_transient(reply.status))
+      retries = std::max(retries, kRetriesForStrangers);
     ++failures_;
     if (failures_ > retries) due_ = Clock::time_point::max();
     if (!tries_.empty()) return;
