@@ -101,6 +101,7 @@ Values collate(Cells cells, Collate how, const std::string& field, const Origin&
   if (how == Collate::kList && cells.are_lists) return std::move(cells.arrays);
   if (how == Collate::kList) {
     std::vector<Array> list;
+    list.reserve(cells.arrays.size());
     for (std::vector<Array>& cell : cells.arrays) list.push_back(std::move(cell[0]));
     return list;
   }

@@ -58,8 +58,9 @@ void turn_hue(float turns, Channel red, Channel green, Channel blue, std::int64_
       return static_cast<std::int16_t>(value >= round ? value - round : value);
     };
     const int from = top == r ? 6 * chroma + g - b : top == g ? 2 * chroma + b - r : 4 * chroma + r - g;
-    const std::int16_t hue =
-        wrapped(wrapped(from) + static_cast<int>(sides * static_cast<float>(chroma) + 0.5F));
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is never negative, and lround would not vectorise.
+    const auto turn = static_cast<int>(sides * static_cast<float>(chroma) + 0.5F);
+    const std::int16_t hue = wrapped(wrapped(from) + turn);
     const auto level = [&](int lead) {
       const std::int16_t along = wrapped(hue + lead * chroma);
       const auto fall = std::min(along, static_cast<std::int16_t>(4 * chroma - along));

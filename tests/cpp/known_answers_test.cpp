@@ -101,7 +101,7 @@ TEST(KnownAnswers, FramesCropAndFlip) {
                 {{"video", Video{"path", Clip{4, 3}, {RandomResizedCrop{{8, 8}}, Flip{}}}}},
                 {.batch_size = 3, .order = Shuffle{.epoch_size = 3}, .seed = 7});
   loader.set_epoch(3);
-  const auto info = loader.next().value()["video"].info;  // NOLINT(*-optional-access)
+  const auto info = loader.next().value()["video"].info;
   EXPECT_THAT(to_vector<std::int64_t>(std::get<Array>(info.at("frames"))),
               ElementsAre(8, 11, 14, 17, 7, 10, 13, 16, 12, 15, 18, 21));
   EXPECT_THAT(to_vector<double>(std::get<Array>(info.at("box"))),

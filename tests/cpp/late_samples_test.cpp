@@ -189,7 +189,7 @@ std::map<std::string, long> switches_of_loader_threads() {
     std::ifstream(task.path() / "comm") >> name;
     if (name != "stoker-loader") continue;
     switches[task.path()] =
-        status["State:"].starts_with("S") ? std::atol(status["voluntary_ctxt_switches:"].c_str()) : -1;
+        status["State:"].starts_with("S") ? std::stol(status["voluntary_ctxt_switches:"]) : -1;
   }
   return switches;
 }

@@ -30,8 +30,8 @@ VideoIndex index_of_case(const std::string& name) {
 TEST(Media, FramesAreTheSameInAnyOrder) {
   for (const std::string& path : hard_cases("ok")) {
     VideoReader reader(path);
-    std::vector<std::string> in_order;
-    for (std::int64_t i = 0; i < reader.info().frames; ++i) in_order.push_back(frame_bytes(reader, i));
+    std::vector<std::string> in_order(reader.info().frames);
+    for (std::int64_t i = 0; i < reader.info().frames; ++i) in_order[i] = frame_bytes(reader, i);
     Random random(Key(0).with(in_order.size()));
     for (int turn = 0; turn < 10; ++turn) {
       const std::int64_t frame = random.below(reader.info().frames);

@@ -122,9 +122,9 @@ class FlakyServer {
     std::array<char, 4096> head{};
     for (ssize_t count = 0; (count = ::recv(client, head.data(), head.size() - 1, 0)) > 0;) {
       const std::string request(head.data(), count);
-      std::size_t first = 0;
-      std::size_t last = 0;
-      if (std::sscanf(&request[request.find("bytes=")], "bytes=%zu-%zu", &first, &last) != 2) break;
+      const std::string range = request.substr(request.find("bytes=") + 6);
+      const std::size_t first = std::stoul(range);
+      const std::size_t last = std::stoul(range.substr(range.find('-') + 1));
       const int turn = ++requests_ % 24;
       if (turn == 5) continue;  // It never answers.
       std::string reply = fmt::format(

@@ -50,7 +50,7 @@ TEST(Views, AFiveByThreeEvaluationDecodesNoFrameTwice) {
                   {{"v", video}, {"twin", Video{.column = "path", .like = "v"}}}, {.order = once});
     std::map<std::int64_t, int> counts;
     count_pictures_into(&counts);
-    const Batch batch = loader.next().value();  // NOLINT(*-optional-access)
+    const Batch batch = loader.next().value();
     count_pictures_into(nullptr);
 
     EXPECT_EQ(std::get<Array>(batch["v"].values).shape, (Shape{1, 15, 8, 3, 16, 16}));
