@@ -63,7 +63,7 @@ class Held {
   auto use(Use use) const {
     std::optional<decltype(use(*object_))> result;
     with_gil([&] { result.emplace(use(*object_)); });
-    return std::move(*result);  // NOLINT(bugprone-unchecked-optional-access)
+    return std::move(*result);
   }
 
  private:

@@ -21,7 +21,7 @@ constexpr std::size_t kWorthReleasingBytes = std::size_t{4} << 20;
 Hook hook_of(const nb::object& function) {
   return [held = Held(function)](const Context& context) {
     return held.use([&](const nb::object& call) {
-keep_thread_state();
+      keep_thread_state();
       const auto result =
           nb::cast<nb::ndarray<const double, nb::c_contig, nb::device::cpu>>(call(Context(context)));
       return Numbers{{result.data(), result.data() + result.size()},
@@ -34,7 +34,7 @@ keep_thread_state();
 Map map_of(const nb::object& function) {
   return {[held = Held(function)](const Array& pixels, const Context& context) {
     return held.use([&](const nb::object& call) {
-keep_thread_state();
+      keep_thread_state();
       const auto result = nb::cast<nb::ndarray<const std::uint8_t, nb::c_contig, nb::device::cpu>>(
           call(to_python(pixels), Context(context)));
       Shape shape(result.shape_ptr(), result.shape_ptr() + result.ndim());

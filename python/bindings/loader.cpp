@@ -94,7 +94,7 @@ void use_map(LoaderOptions& options, const nb::object& map, Framework framework)
   options.map = [held = Held(map), framework](const Sample& sample, const Context& context) {
     return std::any(held.use([&](const nb::object& call) {
       keep_thread_state();
-return Held(call(fields_to_python(sample, framework), Context(context)));
+      return Held(call(fields_to_python(sample, framework), Context(context)));
     }));
   };
 }

@@ -19,7 +19,7 @@ template <typename Open>
 void construct(VideoReader* self, Open open) {
   std::optional<VideoReader> reader;
   without_gil([&] { reader.emplace(open()); });
-  new (self) VideoReader(std::move(*reader));  // NOLINT(bugprone-unchecked-optional-access)
+  new (self) VideoReader(std::move(*reader));
 }
 
 }  // namespace

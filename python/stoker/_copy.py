@@ -47,7 +47,19 @@ def _is_url(location: str) -> bool:
 
 
 def _canonical(location: str) -> str:
-    return (without_secrets(location) if _is_url(location) else os.path.realpath(location)).rstrip("/")
+    scheme, _, rest = location.partition("://")
+    if not _is_url(location) or scheme.lower() == "file":
+        path = unquote(urlsplit(location).path) if _is_url(location) else location
+        return os.path.realpath(path).rstrip("/")
+    scheme = "s3" if scheme.lower() in ("s3a", "s3n") else scheme.lower()
+    return without_secrets(f"{scheme}://{rest}").rstrip("/")
+
+
+def _is_folder(storage: Storage, location: str) -> bool:
+    try:
+        return storage.list(location) is not None
+    except StorageError:  # One may be allowed to read or write where one may not list.
+        return False
 
 
 def _digest(*texts: str) -> str:
@@ -74,7 +86,7 @@ class _Journal:
 
     @staticmethod
     def _key(item: Item, version: str) -> str:
-        return _digest(without_secrets(item.source), version, str(item.size))
+        return _digest(item.source, item.dest, version, str(item.size))
 
     def knows(self, item: Item) -> bool:
         return bool(item.version) and self._key(item, item.version) in self._versions
@@ -111,6 +123,14 @@ class Copy:
     def would_copy_into_itself(self) -> bool:
         return f"{_canonical(self._dest)}/".startswith(f"{_canonical(self._source)}/")
 
+    def source_that_would_be_overwritten(self) -> str | None:
+        """As when a folder that holds another of its name is copied to its parent."""
+        source, dest = f"{_canonical(self._source)}/", f"{_canonical(self._dest)}/"
+        if not source.startswith(dest):
+            return None
+        sources = {_canonical(item.source) for item in self.items}
+        return next((place for item in self.items if (place := _canonical(item.dest)) in sources), None)
+
     def plan(self, show: Callable[[], None]) -> None:
         def add(name: str, size: int, version: str) -> None:
             self._add(join_location(self._source, name), name, size, version)
@@ -122,19 +142,20 @@ class Copy:
             if not self._reader.walk(self._source, add):
                 raise
             return
-        if not self._dest.endswith("/") and not self._is_folder(self._dest):
+        # Some tools mark a folder with an empty object of its name.
+        if (
+            single.size == 0
+            and _is_folder(self._reader, self._source)
+            and self._reader.walk(self._source, add)
+        ):
+            return
+        if not self._dest.endswith("/") and not _is_folder(self._writer, self._dest):
             self.items.append(Item(self._source, self._dest, single.size, single.version))
             return
         name = self._source.rpartition("/")[2]
         if self._source.lower().startswith(("http://", "https://", "file://")):
             name = unquote(urlsplit(self._source).path.rpartition("/")[2])
         self._add(self._source, name, single.size, single.version)
-
-    def _is_folder(self, location: str) -> bool:
-        try:
-            return self._writer.list(location) is not None
-        except StorageError:  # One may be allowed to write where one may not list.
-            return False
 
     def _add(self, source: str, name: str, size: int, version: str) -> None:
         # Any text can be a key in a bucket, and such a one would lead out of the destination.

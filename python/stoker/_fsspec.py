@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import ftplib
 import hashlib
 import random
 import tempfile
@@ -17,12 +18,21 @@ Result = TypeVar("Result")
 # Where file systems say which version of an object they hold, most telling first.
 _VERSION_KEYS = (
     *("generation", "etag", "ETag", "blob_id", "md5Hash", "CRC"),
-    *("mtime", "last_modified", "LastModified", "updated", "created"),
+    *("mtime", "last_modified", "LastModified", "modify", "modificationTime", "updated", "created"),
 )
 _MAX_GAP_BYTES = 64 << 10
 # Most file systems retry by themselves, too.
 _MAX_RETRIES = 4
 _ABSENT = (FileNotFoundError, NotADirectoryError)
+_VERDICTS = (*_ABSENT, PermissionError, IsADirectoryError, FileExistsError)
+
+
+def _hides_an_outage(error: BaseException) -> bool:
+    """Some file systems say "not found" whatever went wrong."""
+    cause = error.__cause__ or error.__context__
+    if cause is None:
+        return False
+    return isinstance(cause, ConnectionError | TimeoutError | ftplib.error_temp) or _hides_an_outage(cause)
 
 
 def _version_in(info: Mapping[str, Any]) -> str:
@@ -54,9 +64,11 @@ class _Place:
         while True:
             try:
                 return work(*self._resolve())
-            except (*_ABSENT, PermissionError, IsADirectoryError, FileExistsError, DataError, _NoStoreError):
+            except (DataError, StorageError):
                 raise
             except Exception as error:  # Each file system has its own.
+                if isinstance(error, _VERDICTS) and not _hides_an_outage(error):
+                    raise
                 failures += 1
                 transient = isinstance(error, OSError) or not type(error).__module__.startswith("builtins")
                 if not (retry and transient) or failures > self._retries:
@@ -71,29 +83,23 @@ class _Place:
             fsspec.get_filesystem_class(self._scheme)
         except ImportError as error:
             remedy = "pip install fsspec" if error.name == "fsspec" else error
-            raise _NoStoreError(f"{self.name}: {self._scheme}:// URLs go through fsspec: {remedy}") from None
+            raise StorageError(f"{self.name}: {self._scheme}:// URLs go through fsspec: {remedy}") from None
         except ValueError:
-            raise _NoStoreError(
-                f"{self.name}: neither Stoker nor fsspec knows {self._scheme}:// URLs"
-            ) from None
+            raise DataError(self.name, f"neither Stoker nor fsspec knows {self._scheme}:// URLs") from None
         file_system, path = fsspec.core.url_to_fs(self._url, **self._options)
         return file_system, path
 
     def _words(self, error: Exception) -> str:
         words = f"{type(error).__name__}: {error}".replace(self._url, self.name)
         password = self._url.partition("://")[2].partition("/")[0].rpartition("@")[0].partition(":")[2]
-        for secret in (*_texts_in(self._options), password):
+        for secret in (*_texts_in(self._options), password, self._url.partition("?")[2]):
             words = words.replace(secret, "...") if len(secret) >= 6 else words
         return words
 
     def identity(self) -> str:
-        # The options may say which account or revision the URL is in.
-        settings = repr(sorted(_texts_in(self._options)))
+        # The options and the query may say which account or revision the URL is in.
+        settings = repr((sorted(_texts_in(self._options)), self._url.partition("?")[2]))
         return f"{self.name}\n{hashlib.sha256(settings.encode()).hexdigest()}"
-
-
-class _NoStoreError(ValueError):
-    """No file system for the URL's scheme is installed."""
 
 
 def _fresh_info(file_system: Any, path: str) -> Any:

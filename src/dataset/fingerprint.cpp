@@ -10,6 +10,7 @@
 
 #include "dataset/rows.h"
 #include "dataset/text.h"
+#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -41,6 +42,23 @@ class Hasher {
  private:
   XXH3_state_t state_{};
 };
+
+bool holds_signature(std::string_view text) {
+  return text.find("ignature=") != text.npos || text.find("sig=") != text.npos;
+}
+
+// A presigned URL that has expired and been signed again still names the same row.
+Column without_signatures(const Column& texts) {
+  if (!holds_signature(texts.text_bytes())) return texts;
+  std::vector<std::string> cells;
+  for (std::int64_t row = 0; row < texts.size(); ++row) {
+    poll_at(row);
+    const std::string_view cell = texts.text_at(row);
+    const bool is_signed = scheme_of(cell).starts_with("http") && holds_signature(cell);
+    cells.push_back(is_signed ? stable_location(cell) : std::string(cell));
+  }
+  return Column::of_texts(cells);
+}
 
 void add_values(Hasher& hasher, const Column& column) {
   // Which NaN an operation yields depends on the CPU.
@@ -79,11 +97,13 @@ void add_values(Hasher& hasher, const Column& column) {
         hasher.add(store == nullptr ? 0 : store->digest(index));
       }
       break;
-    case ColumnType::kText:
+    case ColumnType::kText: {
+      const Column texts = without_signatures(column);
       hasher.add('t');
-      hasher.add_all(column.text_offsets());
-      hasher.add_all(column.text_bytes());
+      hasher.add_all(texts.text_offsets());
+      hasher.add_all(texts.text_bytes());
       break;
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <any>
+#include <chrono>
 #include <exception>
 #include <memory>
 #include <vector>
@@ -25,6 +26,7 @@ struct PendingSample {
 
   Draw ordered;  ///< What the order asked for.
   std::int64_t ordered_step = 0;
+  std::chrono::steady_clock::time_point ordered_at;
   std::int64_t epoch = 0;
   std::shared_ptr<const Bucket> bucket;
 

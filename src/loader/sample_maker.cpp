@@ -144,7 +144,7 @@ SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket&
   PartPlanner planner(fetcher, report);
   for (const std::size_t number : planning_order_) {
     const BoundField& field = fields_[number];
-    const MediaField& media = *field.media;  // NOLINT(bugprone-unchecked-optional-access)
+    const MediaField& media = *field.media;
     const bool is_list = field.column.is_list();
     if (field.column.type() == ColumnType::kText && !is_list) {
       report(std::string(field.column.text_at(draw.row)), "looking for");

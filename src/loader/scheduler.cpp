@@ -7,6 +7,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/gate.h"
 #include "base/threads.h"
 #include "media/frame_reader.h"
 #include "stoker/interrupt.h"
@@ -188,6 +189,7 @@ void Scheduler::work(Worker& worker) {
     const Task task = wait_for_task(worker, lock);
     if (task.samples.empty()) break;
     worker.samples = task.samples;
+    work_asked_at = task.samples[0]->ordered_at;
     const InterruptScope interrupt([this, seen = cancellations_.load()] {
       if (cancellations_.load(std::memory_order_relaxed) != seen) throw Cancelled{};
     });

@@ -88,13 +88,15 @@ void Window::push(std::shared_ptr<PendingBatch> batch, const std::vector<MovedDr
   std::vector<Draw> draws = batch->ordered.draws;
   for (const MovedDraw& move : moved) draws[move.slot] = move.draw;
   for (const Draw& draw : draws) {
-    batch->samples.push_back(std::make_shared<PendingSample>(PendingSample{.batch = batch.get(),
-                                                                           .slot = batch->samples.size(),
-                                                                           .ordered = draw,
-                                                                           .ordered_step = batch->step,
-                                                                           .epoch = batch->epoch,
-                                                                           .bucket = batch->ordered.bucket,
-                                                                           .draw = draw}));
+    batch->samples.push_back(
+        std::make_shared<PendingSample>(PendingSample{.batch = batch.get(),
+                                                      .slot = batch->samples.size(),
+                                                      .ordered = draw,
+                                                      .ordered_step = batch->step,
+                                                      .ordered_at = std::chrono::steady_clock::now(),
+                                                      .epoch = batch->epoch,
+                                                      .bucket = batch->ordered.bucket,
+                                                      .draw = draw}));
   }
   // Samples of columns alone need no work.
   batch->unfinished = maker_.has_work() ? draws.size() : 0;

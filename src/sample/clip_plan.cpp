@@ -68,9 +68,10 @@ void choose_within_spans(ClipPlan& plan, const Video& own, Frames frames, const 
     const double start = std::max(plan.origin + std::max(span.start, 0.0), 0.0);
     const double end = std::min(plan.origin + span.start + span.duration, limit);
     // A clip that is all padding may lie past the limit.
-    const FrameWindow window = lead.has_seconds()
-                                   ? FrameWindow(*plan.footage, std::clamp(end - 2 * kContainerRounding, 0.0, start), end)
-                                   : FrameWindow(*plan.footage, own.start, own.end);
+    const FrameWindow window =
+        lead.has_seconds()
+            ? FrameWindow(*plan.footage, std::clamp(end - 2 * kContainerRounding, 0.0, start), end)
+            : FrameWindow(*plan.footage, own.start, own.end);
     std::vector<ChosenClip> clips = choose_within(plan, window, frames, key.with(plan.clips.size()));
     if (clips.size() != 1)
       plan.variables.blame_function("a field with like takes one clip for each of its leader's");

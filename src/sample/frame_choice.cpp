@@ -20,12 +20,15 @@ double float32_error(double seconds) { return std::abs(seconds) * 0x1p-24; }
 double rounding_of(const Footage& footage) {
   const VideoIndex* index = footage.index().get();
   if (index == nullptr || index->frame_count() < 2) return kTimeTolerance;
-  const double step = static_cast<double>(index->frames.back().ticks) / static_cast<double>(index->frame_count() - 1);
+  const double step =
+      static_cast<double>(index->frames.back().ticks) / static_cast<double>(index->frame_count() - 1);
   const bool rounded = step >= 4 && step != std::floor(step);
   return rounded ? std::clamp(index->seconds(1), kTimeTolerance, kMaxRounding) : kTimeTolerance;
 }
 
-double slack_at(const Footage& footage, double seconds) { return rounding_of(footage) + float32_error(seconds); }
+double slack_at(const Footage& footage, double seconds) {
+  return rounding_of(footage) + float32_error(seconds);
+}
 
 // Containers round timestamps. Without them, clips of equal rates last exactly as long as each other.
 double nominal_rate(const Footage& footage) {
@@ -198,7 +201,8 @@ class FrameChooser {
     }
     const double slack = kTimeTolerance + float32_error(time);
     const double looped = std::fmod(offset + slack, duration());
-    add_padding(pad, offset < 0, earliest, shown_at(window_.start + looped + (looped < 0 ? duration() : 0) - kTimeTolerance));
+    add_padding(pad, offset < 0, earliest,
+                shown_at(window_.start + looped + (looped < 0 ? duration() : 0) - kTimeTolerance));
   }
 
   void add_padding(Pad pad, bool before, std::int64_t earliest, std::int64_t looped) {
@@ -248,7 +252,8 @@ FrameWindow::FrameWindow(const Footage& footage, std::optional<double> from, std
   asked_end = to;
   end = std::min(end, to.value_or(end));
   first = footage.frames_before(start - slack_at(footage, start));
-  count = (end < footage.info().duration ? footage.frames_before(end - slack_at(footage, end)) : count) - first;
+  count =
+      (end < footage.info().duration ? footage.frames_before(end - slack_at(footage, end)) : count) - first;
   if (count < 1) {
     first = footage.frame_at(start);
     count = 1;

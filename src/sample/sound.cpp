@@ -89,9 +89,11 @@ SoundPlan plan_sound(const Audio& audio, const Media& media, Fetcher& fetcher, V
   plan.view_axis = lead->view_axis;
   if (led) {
     const double origin = plan.shift + own.start.value_or(lead->origin);
-    const bool reaches_back = std::any_of(lead->spans.begin(), lead->spans.end(), [](const Span& span) { return span.start < 0; });
+    const bool reaches_back =
+        std::any_of(lead->spans.begin(), lead->spans.end(), [](const Span& span) { return span.start < 0; });
     if (reaches_back) plan.first_audible = in_samples(origin, window.rate);
-    if (lead->extent() < kMaxAudibleSeconds) plan.end_of_audible = in_samples(origin + lead->extent(), window.rate);
+    if (lead->extent() < kMaxAudibleSeconds)
+      plan.end_of_audible = in_samples(origin + lead->extent(), window.rate);
   }
   double longest = 0;
   for (const Span& span : lead->spans) longest = std::max(longest, span.duration);

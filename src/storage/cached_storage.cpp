@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/buffer.h"
+#include "base/gate.h"
 #include "base/threads.h"
 #include "storage/backends.h"
 #include "storage/block_store.h"
@@ -23,6 +24,12 @@ constexpr std::uint64_t kBlockBytes = 1 << 20;
 constexpr std::size_t kBlocksPerFetch = 8;
 // A sample waits while its file is fetched whole. Of larger ones, the blocks that are read are kept.
 constexpr std::uint64_t kMaxWholeBytes = 256 << 20;
+
+// Hundreds of threads may want whole files at once. Unchecked, they would share the link equally, so that the
+// next batch came as late as the last, and their buffers would add up to gigabytes.
+struct WholeFetches {
+  Gate buffer_bytes{48 << 20};
+};
 
 // Makes the other threads that want these blocks wait, instead of fetching them too.
 class Claim {
@@ -94,6 +101,9 @@ class CachedSource final : public ByteSource {
          ++number) {
       if (!store_->touch(block(number))) misses[number];
     }
+    if (misses.empty() || store_->is_full()) return;
+    const Gate::Pass pass(process_wide<WholeFetches>().buffer_bytes,
+                          std::min(misses.size(), kBlocksPerFetch) * std::min(kBlockBytes, size()));
     fetch(std::move(misses));
   }
 

@@ -91,10 +91,13 @@ std::vector<Piece> plan_pieces(std::span<const Read> reads) {
 }
 
 // A server that ignores Range sends the whole object for any part of it, so that is kept in a file without a
-// name. The latest few are kept, however many objects are open.
+// name. The latest few are kept, and each thread's own latest, however many objects are open.
 class WholeCopies {
  public:
   void keep(std::shared_ptr<ByteSource> copy) {
+    // Others may push it out before this thread has read what it came for.
+    thread_local std::shared_ptr<ByteSource> latest;
+    latest = copy;
     const std::lock_guard lock(mutex_);
     copies_.push_back(std::move(copy));
     if (copies_.size() > kCount) copies_.pop_front();

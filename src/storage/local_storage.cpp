@@ -138,6 +138,7 @@ class LocalSink final : public ByteSink {
       fail_as_conflict(path_, options_);
     if (exists && !S_ISREG(old.st_mode))
       throw StorageError(fmt::format("{}: cannot be written: it is there, and is not a regular file", path_));
+    if (exists) ::fchmod(file_.get(), old.st_mode & 0777);
     if (!named_ && !link_as(hidden_name_)) fail(path_, "written");
     named_ = true;
     if (::renameat(folder_.get(), hidden_name_.c_str(), folder_.get(), name_.c_str()) != 0)

@@ -121,7 +121,7 @@ S3Location::S3Location(const std::string& url) {
   const std::size_t slash = std::min(rest.find('/'), rest.size());
   bucket = rest.substr(0, slash);
   key = rest.substr(std::min(slash + 1, rest.size()));
-  if (bucket.find('@') != std::string::npos)
+  if (bucket.find('@') != std::string::npos || end_of_password(url) != std::string::npos)
     throw DataError(url.substr(0, url.find("://") + 3) + url.substr(url.rfind('@') + 1),
                     "credentials belong in storage= or the AWS_* variables, not in the URL");
   if (bucket.empty() || percent_encoded(bucket, ":") != bucket || bucket.starts_with('.'))

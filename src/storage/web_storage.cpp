@@ -1,6 +1,5 @@
 // http:// and https:// URLs, presigned ones included.
 #include <fmt/core.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <array>
@@ -15,56 +14,28 @@
 namespace stoker {
 namespace {
 
-// What S3, Google Cloud Storage, CloudFront and Azure sign a URL with. It changes while the object does not.
-bool is_part_of_signature(const std::string& name) {
-  constexpr std::array<std::string_view, 19> kNames = {"awsaccesskeyid",
-                                                       "googleaccessid",
-                                                       "signature",
-                                                       "expires",
-                                                       "policy",
-                                                       "key-pair-id",
-                                                       "sig",
-                                                       "se",
-                                                       "st",
-                                                       "sp",
-                                                       "sv",
-                                                       "sr",
-                                                       "spr",
-                                                       "skoid",
-                                                       "sktid",
-                                                       "skt",
-                                                       "ske",
-                                                       "sks",
-                                                       "skv"};
-  return name.starts_with("x-amz-") || name.starts_with("x-goog-") ||
-         std::find(kNames.begin(), kNames.end(), name) != kNames.end();
-}
-
-// Names the object in caches. The query counts, by a hash, since it may hold secrets.
-std::string stable_location(std::string_view url) {
-  const std::size_t mark = std::min(url.find('?'), url.size());
-  std::string whole;
-  std::string unsigned_part;
-  bool is_signed = false;
-  for (std::string_view rest = url.substr(mark); !rest.empty();) {
-    const std::string_view pair = rest.substr(1, rest.find('&', 1) - 1);
-    rest.remove_prefix(pair.size() + 1);
-    const std::string name = ascii_lower(pair.substr(0, pair.find('=')));
-    is_signed = is_signed || name.ends_with("signature") || name == "sig";
-    (whole += pair) += '&';
-    if (!is_part_of_signature(name)) (unsigned_part += pair) += '&';
-  }
-  const std::string& query = is_signed ? unsigned_part : whole;
-  std::string path = without_secrets(url.substr(0, mark));
-  if (query.empty()) return path;
-  const XXH128_hash_t hash = XXH3_128bits(query.data(), query.size());
-  return fmt::format("{}?{:016x}{:016x}", path, hash.high64, hash.low64);
-}
-
 // As a browser does, escapes what may not stand in a URL, and leaves the escapes that are there.
 std::string sendable(std::string_view url) {
   const std::size_t path = std::min(url.find_first_of("/?", url.find("://") + 3), url.size());
   return std::string(url.substr(0, path)) + percent_encoded(url.substr(path), "%/?#[]@:!$&'()*+,;=");
+}
+
+bool has_host_and_port(std::string_view url) {
+  std::string_view host = url.substr(url.find("://") + 3);
+  host = host.substr(0, host.find_first_of("/?#"));
+  host.remove_prefix(host.rfind('@') + 1);
+  const std::size_t colon = host.find(':', host.starts_with('[') ? host.find(']') : 0);
+  const std::string_view port = colon == host.npos ? "" : host.substr(colon + 1);
+  return !host.empty() && colon != 0 && host.find_first_of(" \t\r\n\\<>\"") == host.npos &&
+         port.size() <= 5 && port.find_first_not_of("0123456789") == port.npos;
+}
+
+// Unlike a refusal of one object, these hold for every URL that was signed alike.
+bool is_about_the_signature(const std::string& code) {
+  constexpr std::array<std::string_view, 6> kCodes = {"InvalidAccessKeyId",   "SignatureDoesNotMatch",
+                                                      "InvalidToken",         "InvalidTokenId",
+                                                      "AuthenticationFailed", "InvalidKey"};
+  return std::find(kCodes.begin(), kCodes.end(), code) != kCodes.end();
 }
 
 class WebObject final : public HttpTarget {
@@ -73,6 +44,7 @@ class WebObject final : public HttpTarget {
       : url_(sendable(url)), name_(without_secrets(url)), options_(std::move(options)) {
     if (url_.find('\0') != std::string::npos)
       throw DataError(name_.substr(0, name_.find('\0')), "the URL holds a NUL byte");
+    if (!has_host_and_port(url_)) throw DataError(name_, "is not of the form http://HOST:PORT/PATH");
   }
 
   const std::string& name() const override { return name_; }
@@ -97,6 +69,10 @@ class WebObject final : public HttpTarget {
     const S3Error error = parse_s3_error(reply.body);
     if (ascii_lower(error.code + error.message).find("expired") != std::string::npos)
       throw StorageError(fmt::format("{}: the URL has expired, and must be signed again", name_));
+    if (is_about_the_signature(error.code))
+      throw StorageError(fmt::format("{}: the URL's signature is refused ({})", name_, describe(reply)));
+    if (reply.status == 400 || reply.status == 405 || reply.status == 414)
+      throw DataError(name_, fmt::format("is no URL that its server gives a file for ({})", describe(reply)));
     if (reply.status == 403 || reply.status == 451)
       throw DataError(name_, fmt::format("may not be read ({})", describe(reply)));
     throw StorageError(

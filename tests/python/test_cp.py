@@ -9,7 +9,7 @@ import threading
 
 import fsspec
 import pytest
-from fault_proxy import FaultProxy
+from fault_proxy import FaultProxy, Reply
 
 from stoker.cli import main
 
@@ -149,3 +149,40 @@ def test_a_stopped_copy_leaves_no_part_and_goes_on_later(cp, s3, tmp_path, stop,
         assert there.items() <= SMALL.items()
         assert cp(*arguments)["copied"] >= len(FILES) - len(there)
     assert (s3.get(f"{bucket}/large") if upload else content(local)["large"]) == FILES["large"]
+
+
+def test_no_source_is_overwritten_however_the_places_are_spelt(cp, s3, tmp_path):
+    files = {"v/x": b"outer", "v/v/x": b"inner, longer"}
+    fill(tmp_path, files)
+    assert "would be overwritten" in cp(tmp_path / "v", tmp_path, status=2)
+    assert "lies inside it" in cp((tmp_path / "v").as_uri(), tmp_path / "v" / "copy", status=2)
+    assert content(tmp_path) == files
+    bucket = s3.bucket()
+    copy = f"{bucket}/d/backup".replace("s3://", "s3a://")
+    assert "lies inside it" in cp(f"{bucket}/d", copy, "--source-option", "retries=3", status=2)
+
+
+def test_urls_that_differ_only_in_their_query_are_different_files(cp, s3, tmp_path):
+    with FaultProxy(s3.port) as server:
+        server.rule = lambda request: Reply(200, {"ETag": '"same"'}, request.path[-1:].encode())
+        for number in "12":
+            cp(f"{server.endpoint}/get?id={number}", tmp_path / "copy")
+            assert (tmp_path / "copy").read_text() == number
+
+
+def test_an_empty_object_does_not_hide_the_folder_of_its_name(cp, s3, tmp_path):
+    bucket = s3.bucket()
+    s3.put(f"{bucket}/mark/a", b"content")
+    # AWS allows such an object, but MinIO would then list nothing below it.
+    marker = Reply(200, {"ETag": '"empty"'})
+    with FaultProxy(s3.port) as proxy:
+        proxy.rule = lambda request: marker if request.path.endswith("/mark") else request.forward()
+        cp(f"{bucket}/mark", tmp_path / "out", "--source-option", f"endpoint={proxy.endpoint}")
+    assert content(tmp_path / "out") == {"a": b"content"}
+
+
+def test_a_replaced_file_keeps_its_permissions(cp, tmp_path):
+    fill(tmp_path, {"new": b"new", "old": b"old"})
+    (tmp_path / "old").chmod(0o600)
+    cp(tmp_path / "new", tmp_path / "old")
+    assert ((tmp_path / "old").stat().st_mode & 0o777, (tmp_path / "old").read_bytes()) == (0o600, b"new")

@@ -140,7 +140,7 @@ def test_sources_that_are_not_there(make):
     folder = make("a.mp4")
     with pytest.raises(sk.DataError, match="no such file or folder"):
         sk.open(folder / "train.csv")
-    with pytest.raises(ValueError, match="knows nothing://"):
+    with pytest.raises(sk.DataError, match="knows nothing://"):
         sk.open("nothing://bucket/train.csv")
     with pytest.raises(ValueError, match="delimiter= is for delimited text"):
         sk.open(folder, delimiter=",")

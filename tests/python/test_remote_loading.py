@@ -272,3 +272,29 @@ def test_a_child_forked_in_the_midst_of_fetching_reads_too(s3, numbered_url, tmp
                 finally:
                     os._exit(2)
             assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_cache_fetches_only_a_few_whole_files_at_once(s3, tmp_path):
+    size, fetching, most = 8 << 20, set(), 0
+    np.savez(tmp_path / "cell.npz", small=np.arange(3), large=np.zeros(size, np.uint8))
+    body = (tmp_path / "cell.npz").read_bytes()
+
+    def serve(request):
+        nonlocal most
+        first, last = map(int, request.headers["range"][6:].split("-"))
+        last = min(last, len(body) - 1)
+        if last - first > size // 4:
+            fetching.add(request.path)
+            most = max(most, len(fetching))
+            time.sleep(0.1)
+            fetching.discard(request.path)
+        headers = {"ETag": '"1"', "Content-Range": f"bytes {first}-{last}/{len(body)}"}
+        return Reply(206, headers, body[first : last + 1])
+
+    with FaultProxy(s3.port) as server:
+        server.rule = serve
+        data = sk.open({"path": [f"{server.endpoint}/{number}.npz" for number in range(24)]})
+        cache = sk.Cache(tmp_path / "cache", "1GB")
+        with sk.Loader(data, {"x": sk.Tensor("path", key="small")}, batch_size=24, cache=cache) as loader:
+            assert next(iter(loader))["x"].tolist() == [[0, 1, 2]] * 24
+    assert 1 < most <= 8

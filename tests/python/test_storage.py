@@ -327,5 +327,5 @@ def test_wrong_options_are_named_without_their_values(options, error, words):
 
 
 def test_a_scheme_without_a_file_system_says_what_is_needed():
-    with pytest.raises(ValueError, match="neither Stoker nor fsspec knows nonesuch://"):
+    with pytest.raises(sk.DataError, match="neither Stoker nor fsspec knows nonesuch://"):
         native_storage(None).open("nonesuch://a/b")

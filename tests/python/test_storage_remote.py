@@ -12,6 +12,7 @@ import threading
 import time
 import traceback
 
+import fsspec
 import pytest
 from fault_proxy import RESET, FaultProxy, Reply, s3_error
 from s3_server import running_s3
@@ -188,6 +189,9 @@ def test_a_presigned_url_keeps_its_signature_out_of_messages(s3, proxy, url):
     for fault, error, words in [
         (s3_error(404, "NoSuchKey"), sk.DataError, "no such file"),
         (s3_error(403, "AccessDenied", "Request has expired"), sk.StorageError, "signed again"),
+        (s3_error(403, "InvalidAccessKeyId"), sk.StorageError, "signature is refused"),
+        (s3_error(403, "AuthenticationFailed"), sk.StorageError, "signature is refused"),
+        (Reply(400), sk.DataError, "HTTP 400"),
         (Reply(500), sk.StorageError, "HTTP 500"),
         (RESET, sk.StorageError, "failed"),
     ]:
@@ -371,3 +375,40 @@ def test_an_idle_client_sleeps_and_exit_does_not_wait_for_requests(s3, proxy, ur
     subprocess.run(
         [sys.executable, "-c", program, presigned(s3, url, proxy.endpoint)], check=True, timeout=25
     )
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "s3://NAME:wJalrXUtn/K7MDENGSECRET@bucket/a.csv",
+        "s3://NAME:wJa+lrXUtn/K7/MDENGSECRET@bucket/a.csv",
+        "memory://c/a.mp4?sv=1&sig=SECRET",
+    ],
+)
+def test_a_secret_within_a_url_is_neither_shown_nor_sent(through, proxy, location):
+    with pytest.raises(sk.DataError) as caught:
+        through().open(location)
+    assert "SECRET" not in str(caught.value) and not proxy.requests
+
+
+def test_a_malformed_url_is_the_rows_fault():
+    cells = ["http://127.0.0.1:8o/a.npy", "http:///a.npy", "htp://127.0.0.1/a.npy", "file://data/a.npy"]
+    loader = sk.Loader(sk.open({"path": cells}), {"x": sk.Tensor("path")}, on_error="skip")
+    assert [len(batch["x"]) for batch in loader] == [0] * 4 and len(loader.errors) == 4
+
+
+def test_signing_urls_again_keeps_the_fingerprint(s3, url):
+    def fingerprint(location, seconds):
+        return sk.open({"path": [presigned(s3, location, s3.storage["endpoint"], seconds)]}).fingerprint
+
+    assert fingerprint(url, 100) == fingerprint(url, 200) != fingerprint(f"{url}2", 100)
+
+
+def test_an_outage_behind_fsspec_does_not_pass_for_a_missing_file():
+    class Unreachable(fsspec.AbstractFileSystem):
+        def info(self, path):
+            raise FileNotFoundError(path) from ConnectionResetError()
+
+    fsspec.register_implementation("unreachable", Unreachable, clobber=True)
+    with pytest.raises(sk.StorageError):
+        native_storage({"retries": 0}).open("unreachable://a.mp4")

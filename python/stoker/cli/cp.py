@@ -1,7 +1,11 @@
 """Copy a file or a folder between any two stores. Safe to interrupt, and to repeat."""
 
 import argparse
+import contextlib
+import signal
+import threading
 import time
+from collections.abc import Iterator
 from typing import Any
 
 from stoker._copy import Copy
@@ -42,13 +46,18 @@ def run(arguments: argparse.Namespace) -> Outcome:
     reader, writer = _storage(arguments.source_option), _storage(arguments.dest_option)
     copy = Copy(arguments.source, reader, arguments.dest, writer)
     # One URL may well name different places in stores that are set up differently.
-    is_one_store = arguments.source_option == arguments.dest_option or "://" not in arguments.source
+    is_one_store = _server(arguments.source_option) == _server(arguments.dest_option)
+    is_one_store = is_one_store or not arguments.source.lower().startswith(("s3://", "s3a://", "s3n://"))
     if is_one_store and copy.would_copy_into_itself():
         raise UsageError(f"{without_secrets(arguments.dest)}: is the source, or lies inside it")
 
     tally = copy.tally
-    with Progress() as progress:
+    with Progress() as progress, _stopping_gently():
         copy.plan(lambda: progress.show(0, f"listing: {len(copy.items):,} files"))
+        if is_one_store and (victim := copy.source_that_would_be_overwritten()):
+            raise UsageError(
+                f"{victim}: is among the sources, and would be overwritten; copy to another place"
+            )
         total = sum(item.size for item in copy.items)
         start = time.monotonic()
 
@@ -76,6 +85,23 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "failures": [{"path": failure.path, "reason": failure.reason} for failure in failures],
     }
     return Outcome(facts, text, failed=bool(failures))
+
+
+def _server(settings: list[str]) -> set[str]:
+    return {setting for setting in settings if setting.startswith(("endpoint=", "profile="))}
+
+
+@contextlib.contextmanager
+def _stopping_gently() -> Iterator[None]:
+    """Schedulers stop a job with SIGTERM. Like Ctrl-C, it must leave time to take back unfinished uploads."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _storage(settings: list[str]) -> Storage:
