@@ -249,6 +249,8 @@ void bind_dataset(nb::module_& module) {
              for (const StorageHandle& handle : handles) storages.push_back(handle.storage);
              return self.with_storages(std::move(storages));
            })
+      .def("with_columns", [](const Dataset& self,
+                              const PythonColumns& columns) { return self.with_columns(named(columns)); })
       .def("select", [](const Dataset& self,
                         const std::vector<nb::str>& names) { return self.select(texts_of(names)); })
       .def("sources",

@@ -147,6 +147,12 @@ void bind_tables(nb::module_& module) {
     const auto [store, index] = column.blob_at(row);
     return to_python(store == nullptr ? "" : store->media(index).location);
   });
+  module.def("blob_size", [](const Column& column, std::int64_t row) {
+    return released([&]() -> std::uint64_t {
+      const auto [store, index] = column.blob_at(row);
+      return store == nullptr ? 0 : store->media(index).open(*store->storage())->size();
+    });
+  });
   module.def("restore_blobs", [](const nb::bytes& saved, const StorageHandle& storage) {
     return Column::of_blobs(Blobs::restore({saved.c_str(), saved.size()}, storage.storage));
   });

@@ -15,7 +15,7 @@ from stoker._columns import array_of, column_of, is_ordered
 from stoker._pickling import pack, unpack
 from stoker._storage import Storage, StorageOptions, native_storage
 from stoker._stored import storage_among
-from stoker._tables import Table, read_table
+from stoker._tables import MEDIA_NAME, Table, listing_columns, read_table
 
 StrPath = str | os.PathLike[str]
 Format = Literal[
@@ -37,6 +37,12 @@ Format = Literal[
 Version = int | str
 
 _SHARD = re.compile(r"\.(tar(\.(gz|bz2|xz|zst))?|tgz|parquet|parq|pq|arrows?|feather)($|\?)", re.IGNORECASE)
+# What to pass in place of an object of deltalake, pyiceberg or pyarrow.dataset, by an attribute that it has.
+_REMEDIES = {
+    "table_uri": "table.table_uri, with version=table.version()",
+    "metadata_location": "table.metadata_location",
+    "scanner": "its folder or dataset.files; or dataset.to_table(), which loads it",
+}
 
 
 class ArrowStream(Protocol):
@@ -167,8 +173,29 @@ class Dataset:
             raise ValueError(f"filter was given {len(mask)} booleans for {len(self)} rows")
         return self.take(np.flatnonzero(mask))
 
+    def with_columns(self, columns: Mapping[str, Any]) -> "Dataset":
+        """With these columns added or replaced, or removed where None is given.
+
+        Roots, versions and storage are kept. `{"video": data["mp4"], "mp4": None}` renames a column.
+        """
+        if not isinstance(columns, Mapping):
+            raise TypeError(f"with_columns takes a dict of columns, not {type(columns).__name__}")
+        names = _texts("the keys", list(columns)) or []
+        added = [(name, column_of(name, columns[name])) for name in names if columns[name] is not None]
+        for name, column in added:
+            if len(column) != len(self):
+                raise ValueError(f"column {name!r} has {len(column)} rows, but the dataset has {len(self)}")
+        removed = {name for name in names if columns[name] is None}
+        if unknown := removed - set(self.columns):
+            raise ValueError(f"there is no column {min(unknown)!r} to remove; the columns are {self.columns}")
+        # Names are found in any letter case, so a column that is to go would take in its namesake.
+        if clash := [name for name, _ in added if name.casefold() in map(str.casefold, removed)]:
+            raise ValueError(f"{clash[0]!r} differs only in letter case from a column to remove")
+        native = self._native.with_columns(added)
+        return Dataset(native.select([n for n in native.column_names() if n not in removed]), self._storages)
+
     def probe(self, column: str = "path", *, threads: int | None = None) -> "Dataset":
-        """Opens each video or image once, and adds frames, fps, duration, height, width and error.
+        """Opens each media file once, and adds frames, fps, duration, height, width and error.
 
         `error` is "" or says why the file cannot be read. Columns that have these names are replaced.
 
@@ -251,14 +278,21 @@ def open(
             if not isinstance(value, str | None):
                 raise TypeError(f"{option} must be text, not {type(value).__name__}")
 
-        def read(format: str, folder: str, files: list[str], root: str) -> _core.Dataset:
-            return read_table(format, Table(folder, files, root, stores, pinned, column_names))
+        needed = column_names and class_names and [*column_names, "class", "label", "cls"]
+        tables: list[Table] = []
+
+        def read(format: str, folder: str, files: list[str], home: str) -> _core.Dataset:
+            tables.append(
+                Table(folder, files, home, stores, pinned, needed or column_names, root is not None)
+            )
+            return read_table(format, tables[-1])
 
         for_text = _texts("names", names), header, delimiter, decimal
         options = _core.OpenOptions(format, *for_text, class_names, column_names, root, pinned, stores, read)
-        if isinstance(source, str | os.PathLike):
-            return Dataset(_core.Dataset.open(os.fsdecode(source), options), [stores])
-        return Dataset(_core.Dataset.open_shards(shards or [], options), [stores])
+        with listing_columns(tables):
+            if isinstance(source, str | os.PathLike):
+                return Dataset(_core.Dataset.open(os.fsdecode(source), options), [stores])
+            return Dataset(_core.Dataset.open_shards(shards or [], options), [stores])
 
     for_files = {
         "format": format,
@@ -310,10 +344,22 @@ def _shards_in(source: object, format: str | None) -> list[str] | None:
     """The files, if the source is a list of shards and not of media."""
     if not isinstance(source, list | tuple) or not source:
         return None
+    if format is None and isinstance(source[0], str | os.PathLike) and _holds_only_shards(source[0]):
+        format = "parquet"  # Any of the three.
     is_shard = _SHARD.search if format is None else lambda _: format in ("tar", "parquet", "arrow")
     if all(isinstance(path, str | os.PathLike) and is_shard(os.fsdecode(path)) for path in source):
         return list(map(os.fsdecode, source))
     return None
+
+
+def _holds_only_shards(folder: StrPath) -> bool:
+    """Whether it is a local folder with shards and no media, unlike a folder of frames."""
+    found = False
+    for _, _, names in os.walk(os.fsdecode(folder)):
+        if any(re.search(MEDIA_NAME, name) for name in names):
+            return False
+        found = found or any(map(_SHARD.search, names))
+    return found
 
 
 def _dataset_of(source: object, root: str) -> _core.Dataset:
@@ -326,6 +372,9 @@ def _dataset_of(source: object, root: str) -> _core.Dataset:
     is_table = getattr(source, "ndim", 2) != 1
     if is_table and hasattr(source, "__arrow_c_stream__"):
         return _core.from_arrow(source, root)
+    for attribute, remedy in _REMEDIES.items():
+        if hasattr(source, attribute):
+            raise TypeError(f"Stoker does not read a {type(source).__name__}; pass {remedy}")
     if hasattr(source, "columns") or hasattr(source, "column_names"):
         raise TypeError(f"Stoker does not read a {type(source).__name__}; pass its columns as a dict")
     if not is_ordered(source):

@@ -17,13 +17,16 @@ from stoker._ops import Op, native_ops
 from stoker._output import Framework, Layout, PerChannel, delivered, native_framework, output_format
 from stoker._spec import Numbers
 from stoker._storage import native_storage
+from stoker._stored import StoredBytes
 
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
+Source = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO | StoredBytes
 
 
 def path_or_content(source: Source) -> str | memoryview:
     if isinstance(source, str | os.PathLike):
         return os.fsdecode(source)
+    if isinstance(source, StoredBytes):
+        source = bytes(source)
     content = source.read() if hasattr(source, "read") else source
     if not isinstance(content, bytes | bytearray | memoryview):
         raise TypeError(f"media are given as a path, bytes or a binary file, not {type(source).__name__}")

@@ -1,5 +1,6 @@
 """Cells of bytes that stay in their shards and tables until they are read."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,19 +8,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stoker import _core
+from stoker._errors import DataError
 from stoker._storage import Storage
 
 
+@dataclasses.dataclass
+class _SharedColumn:
+    """What a column's cells have in common, so that a pickle of many holds it once."""
+
+    column: _core.Column
+    storages: Sequence[Storage]
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        from stoker._pickling import pack  # It imports this module.
+
+        return pack(self.column, self.storages), self.storages
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        from stoker._pickling import unpack
+
+        self.column, self.storages = unpack("cells", state[0]), state[1]
+
+
 class StoredBytes:
-    """A cell in a tar shard or a table. `bytes(cell)` reads it, and `stoker.open` takes it in a dict."""
+    """A cell in a tar shard or a table. `bytes(cell)` reads it, and a dataset takes it as a cell."""
 
     __module__ = "stoker"
-    __slots__ = ("_column", "_row", "_storage")
+    __slots__ = ("_row", "_shared", "_storage")
 
-    def __init__(self, column: _core.Column, row: int, storage: Storage) -> None:
-        self._column = column
+    def __init__(self, shared: _SharedColumn, row: int, storage: Storage) -> None:
+        self._shared = shared
         self._row = row
         self._storage = storage
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredBytes, (self._shared, self._row, self._storage)
+
+    @property
+    def _column(self) -> _core.Column:
+        return self._shared.column
 
     @property
     def location(self) -> str:
@@ -28,6 +55,15 @@ class StoredBytes:
 
     def __bytes__(self) -> bytes:
         return bytes(self._column.cell(self._row))  # type: ignore[call-overload, no-any-return]
+
+    def __len__(self) -> int:
+        """The number of bytes, which is 0 for a member that its row lacks. Opens the file."""
+        try:
+            return _core.blob_size(self._column, self._row)
+        except DataError as error:
+            if error.reason.startswith("there is no member"):
+                return 0
+            raise
 
     def __repr__(self) -> str:
         return f"<stoker.StoredBytes {self.location}>"
@@ -50,8 +86,9 @@ def cells_of_bytes(column: _core.Column, storages: Sequence[Storage]) -> list[An
         storage_of(store, storages) if store.is_stored() else None for store in _core.blob_stores(column)
     ]
     owners.append(None)
+    shared = _SharedColumn(column, storages)
     return [
-        column.cell(row) if (storage := owners[store]) is None else StoredBytes(column, row, storage)
+        column.cell(row) if (storage := owners[store]) is None else StoredBytes(shared, row, storage)
         for row, store in enumerate(store_of_each_row(column).tolist())
     ]
 

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "dataset/blobs.h"
 #include "dataset/text.h"
 #include "stoker/arrow.h"
 #include "stoker/dataset.h"
@@ -132,7 +133,11 @@ struct Field {
     for (auto [item, end] = column.items_of(row); item < end; ++item) {
       const auto [store, index] = items.blob_at(item);
       const bool path = is_path(items, item);
-      bytes.add(path ? "" : items.bytes_at(item), store != nullptr && !path);
+      try {
+        bytes.add(path ? "" : items.bytes_at(item), store != nullptr && !path);
+      } catch (const MissingCell&) {
+        bytes.add("", false);
+      }
       paths.add(path ? store->media(index).location : "", path);
     }
   }

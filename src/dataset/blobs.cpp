@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "dataset/media_path.h"
 #include "stoker/errors.h"
 
 namespace stoker {
@@ -72,6 +73,12 @@ std::shared_ptr<ByteSource> open_unchanged(const Storage& storage, const std::st
   if (source->identity().version != version)
     throw DataError(source->name(), "has changed since the dataset was opened; open the dataset again");
   return source;
+}
+
+std::uint64_t name_digest(std::string_view location, std::uint64_t seed) {
+  const std::string_view path = path_of(location);
+  const std::string_view name = path.substr(path.rfind('/') + 1);
+  return XXH3_64bits_withSeed(name.data(), name.size(), seed);
 }
 
 std::string read_whole(const ByteSource& source) {

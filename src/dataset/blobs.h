@@ -7,8 +7,18 @@
 #include <vector>
 
 #include "stoker/dataset.h"
+#include "stoker/errors.h"
 
 namespace stoker {
+
+/// From opening a stored cell that its row does not have.
+class MissingCell : public DataError {
+ public:
+  using DataError::DataError;
+};
+
+/// Of a file's own name, which tells shards apart wherever they are moved to.
+std::uint64_t name_digest(std::string_view location, std::uint64_t seed);
 
 /// Each cell of a text column as a blob of those bytes.
 std::shared_ptr<const Blobs> blobs_in_memory(Column cells);

@@ -150,7 +150,8 @@ Dataset Dataset::select(std::span<const std::string> names) const {
     const auto index = find_name(data_->names, name);
     if (!index)
       throw std::invalid_argument(
-          fmt::format("columns= names '{}', but the source has no such column", name));
+          fmt::format("columns= names '{}', but the source has no such column; its columns are '{}'", name,
+                      fmt::join(data_->names, "', '")));
     table.emplace_back(data_->names[*index], data_->columns[*index]);
   }
   return assemble(std::move(table), roots(), data_->sources, versions(), storages());

@@ -145,7 +145,8 @@ NamedColumns columns_of_metadata(const std::string& name, const std::string& fol
           : read_manifest(*options.storage->open(location), options);
   const Column* paths = find_column(columns, "path");
   if (paths == nullptr) {
-    throw DataError(path, fmt::format("has no column 'file_name' or 'path'; open it by its own name, or {}",
+    throw DataError(path, fmt::format("has no column 'file_name' or 'path'; open it by its own name, or {}, "
+                                      "or format='tar' to read tar shards beside it",
                                       kIgnoreMetadata));
   }
   const std::string prefix = name.substr(0, name.rfind('/') + 1);

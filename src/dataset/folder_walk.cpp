@@ -152,7 +152,7 @@ class Walk {
       } else if (const MediaKind kind = media_kind_of(entry.name); kind != MediaKind::kNone) {
         contents_.media.push_back(
             {prefix + entry.name, kind, caption_of(stem_of(entry.name)), folder_caption});
-      } else if (!shard_format_of(entry.name).empty()) {
+      } else if (!shard_format_of(entry.name).empty() || extension_of(entry.name).empty()) {
         contents_.shards.push_back(prefix + entry.name);
       }
     }

@@ -19,7 +19,7 @@ struct FolderContents {
   };
   std::vector<File> media;
   std::vector<std::string> metadata;
-  std::vector<std::string> shards;  ///< Tar, Parquet and Arrow files.
+  std::vector<std::string> shards;  ///< Tar, Parquet and Arrow files, and those without an extension.
 };
 
 /// Follows symbolic links, leaves out hidden files, and opens no file. With `heed_metadata`, a folder that

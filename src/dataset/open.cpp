@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <set>
 #include <stdexcept>
 
 #include "dataset/classes.h"
@@ -11,6 +12,7 @@
 #include "dataset/manifest.h"
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
+#include "dataset/parallel.h"
 #include "dataset/patterns.h"
 #include "dataset/shards.h"
 #include "dataset/tar.h"
@@ -71,17 +73,102 @@ std::string_view below(std::string_view folder, std::string_view file) {
   return file.substr(!folder.empty() && file.starts_with('/') ? 1 : 0);
 }
 
-// From "train/0.tar" or "data/train-00000-of-00002.parquet".
+// From "train/0.tar" or "data/imagenet-train-00000.parquet".
 std::string_view split_of(std::string_view path) {
   for (std::size_t start = 0;; ++start) {
     const std::string_view word = path.substr(start, path.find_first_of("/-_.", start) - start);
     if (names_split(word)) return word;
-    if ((start = path.find('/', start)) == std::string_view::npos) return {};
+    if ((start = path.find_first_of("/-_.", start)) == std::string_view::npos) return {};
   }
 }
 
 bool is_iceberg_metadata(std::string_view name) {
   return name.ends_with(".metadata.json") || name.ends_with(".metadata.json.gz");
+}
+
+std::string table_format_of(const std::string& folder, const Storage& storage) {
+  const auto entries = [&](const char* name) {
+    return storage.list(join_location(folder, name)).value_or(std::vector<Storage::Entry>{});
+  };
+  if (!entries("_delta_log").empty()) return "delta";
+  if (!entries(".hoodie").empty()) return "hudi";
+  const auto metadata = entries("metadata");
+  const auto is_of_iceberg = [](const Storage::Entry& entry) { return is_iceberg_metadata(entry.name); };
+  return std::any_of(metadata.begin(), metadata.end(), is_of_iceberg) ? "iceberg" : "";
+}
+
+// Only a table's log knows which of its files are current.
+void refuse_files_of_tables(const std::vector<std::string>& files,
+                            const std::shared_ptr<const Storage>& storage) {
+  std::set<std::string> parents;
+  for (const std::string& file : files) {
+    if (!scheme_of(file).starts_with("http")) parents.insert(folder_of(absolute_root(file)));
+  }
+  std::set<std::string> above;
+  for (std::string folder : parents) {
+    std::error_code error;
+    if (!is_remote(folder)) folder = std::filesystem::canonical(folder, error);
+    while (!folder.empty() && above.insert(folder).second) folder = folder_of(folder);
+  }
+  const auto folders = std::make_shared<const std::vector<std::string>>(above.begin(), above.end());
+  const auto formats = std::make_shared<std::vector<std::string>>(folders->size());
+  for_each_in_parallel(folders->size(), is_remote(files.front()) ? kRemoteThreads : 1,
+                       [folders, formats, storage](std::size_t i) {
+                         try {
+                           (*formats)[i] = table_format_of((*folders)[i], *storage);
+                         } catch (const Error&) {
+                           // Whoever may read the files need not be allowed to list what lies above them.
+                           (*formats)[i].clear();
+                         }
+                       });
+  for (std::size_t i = 0; i < folders->size(); ++i) {
+    if ((*formats)[i].empty()) continue;
+    throw DataError(
+        without_secrets((*folders)[i]),
+        fmt::format("is a table in the format '{}', whose Parquet files also hold deleted and replaced "
+                    "rows; open the table by this path, or pass format='parquet' to read the files "
+                    "as they are",
+                    (*formats)[i]));
+  }
+}
+
+// Those of a folder's files that hold its rows in this format. Hive and Athena write no extensions.
+std::vector<std::string> shards_among(const std::vector<std::string>& names, std::string_view format,
+                                      bool takes_bare_names) {
+  const auto base_of = [](std::string_view name) { return name.substr(name.rfind('/') + 1); };
+  std::vector<std::string> shards;
+  for (const std::string& name : names) {
+    // Spark keeps its unfinished work under such names.
+    const bool is_private = name.starts_with('_') || name.find("/_") != std::string::npos;
+    const bool is_bare = takes_bare_names && extension_of(name).empty() && !name.ends_with("$folder$") &&
+                         !is_one_of(base_of(name), {"readme", "license", "notice"});
+    if ((is_bare || shard_format_of(name) == format) && (format == "tar" || !is_private))
+      shards.push_back(name);
+  }
+  // Hugging Face leaves the results of map() and shuffle() beside the data.
+  const auto is_cache = [&](const std::string& name) { return base_of(name).starts_with("cache-"); };
+  if (format == "arrow" && !std::all_of(shards.begin(), shards.end(), is_cache))
+    std::erase_if(shards, is_cache);
+  return shards;
+}
+
+// Whether the media beside shards are so few that they may only illustrate them.
+bool may_illustrate(const std::vector<FolderContents::File>& media, std::string_view format,
+                    std::size_t shards) {
+  constexpr std::size_t kFew = 16;
+  const auto is_picture = [](const FolderContents::File& file) {
+    return file.kind == MediaKind::kImage || file.kind == MediaKind::kGif;
+  };
+  return media.size() <= std::max(shards, kFew) &&
+         (format == "tar" || std::all_of(media.begin(), media.end(), is_picture));
+}
+
+// The folder that holds all the files of a table, or the one above its partitions.
+std::string home_of(const std::vector<std::string>& files, const std::string& opened) {
+  std::string home = common_folder(files);
+  while (home.size() > opened.size() && home.find('=', home.rfind('/') + 1) != std::string::npos)
+    home = folder_of(home);
+  return home.size() > opened.size() ? home : opened;
 }
 
 // Tells what a source is, and has it read.
@@ -106,6 +193,7 @@ class Opener {
       std::vector<std::string> matches;
       if (is_pattern(location) && (is_remote(location) || !exists(location)))
         matches = expand_pattern(location, storage());
+      if (matches.empty()) matches = shards_below(location);
       if (matches.empty()) matches.push_back(location);
       files.insert(files.end(), matches.begin(), matches.end());
     }
@@ -122,13 +210,51 @@ class Opener {
     return std::filesystem::symlink_status(path, error).type() != std::filesystem::file_type::not_found;
   }
 
-  Dataset finish(Dataset data, const std::string& location) const {
-    if (options_.columns) data = data.select(*options_.columns);
-    if (options_.classes) {
-      NamedColumns columns = data.columns();
-      number_classes(columns, *options_.classes, without_secrets(location));
-      data = data.with_columns(columns);
+  // Nothing unless it is a folder.
+  std::vector<std::string> shards_below(const std::string& location) const {
+    std::error_code error;
+    const bool may_be_folder =
+        is_remote(location) ? !scheme_of(location).starts_with("http") && shard_format_of(location).empty()
+                            : std::filesystem::is_directory(location, error);
+    const auto contents = may_be_folder ? walk_folder(location, storage(), false) : std::nullopt;
+    if (!contents) return {};
+    for (const std::string format : {"tar", "parquet", "arrow"}) {
+      if (!format_.empty() && format_ != format) continue;
+      std::vector<std::string> files = shards_among(contents->shards, format, format_ == "parquet");
+      for (std::string& file : files) file = join_location(location, file);
+      if (!files.empty()) return files;
     }
+    throw DataError(
+        without_secrets(location),
+        fmt::format("holds no {} files, at any depth", format_.empty() ? "tar, Parquet or Arrow" : format_));
+  }
+
+  // The columns that were asked for have the first say in the classes.
+  Dataset with_classes(const Dataset& data, const std::string& location) const {
+    NamedColumns columns = data.columns();
+    NamedColumns asked;
+    for (const char* name : {"class", "label", "cls"}) {
+      const Column* column = find_column(columns, name);
+      if (column != nullptr && options_.columns && find_name(*options_.columns, name))
+        asked.emplace_back(name, *column);
+    }
+    if (!asked.empty()) columns = std::move(asked);
+    number_classes(columns, *options_.classes, without_secrets(location));
+    return data.with_columns(columns);
+  }
+
+  // What columns= names, and with classes= also these.
+  std::optional<std::vector<std::string>> columns_and(std::initializer_list<const char*> for_classes) const {
+    std::optional<std::vector<std::string>> names = options_.columns;
+    for (const char* name : for_classes) {
+      if (names && options_.classes && !find_name(*names, name)) names->emplace_back(name);
+    }
+    return names;
+  }
+
+  Dataset finish(Dataset data, const std::string& location) const {
+    if (options_.classes) data = with_classes(data, location);
+    if (const auto names = columns_and({"label", "class"})) data = data.select(*names);
     data = data.with_storages({given_storage_});
     // It adds little to reading the rows, and would otherwise hold up a resume or a run's first checkpoint.
     // But the bytes in an Arrow file have not been read.
@@ -183,7 +309,7 @@ class Opener {
     const std::string_view name = below(folder, path_of(location));
     if (format_ == "iceberg" || (format_.empty() && is_iceberg_metadata(name))) {
       const std::string table = folder_of(absolute_root(folder));
-      return read_table({"iceberg", table, {location}, root(table)}, options_);
+      return read_table({"iceberg", table, {absolute_root(location)}, root(table)}, options_);
     }
     if (is_of_folders(format_) || has_versions(format_))
       throw DataError(file.name(), fmt::format("is not a folder, but format is '{}'", format_));
@@ -197,7 +323,7 @@ class Opener {
       });
     }
     if (const std::string format = format_.empty() ? sniff(name, file) : format_; is_of_shards(format))
-      return read_shards_of(format, {location}, folder);
+      return read_shards_of(format, {location}, folder, folder);
     return without_versions(location, folder, [&] { return read_manifest(file, options_); });
   }
 
@@ -213,20 +339,10 @@ class Opener {
                : std::string(shard_format_of(name));
   }
 
-  std::string table_format_of(const std::string& folder) const {
-    const auto entries = [&](const char* name) {
-      return storage().list(join_location(folder, name)).value_or(std::vector<Storage::Entry>{});
-    };
-    if (!entries("_delta_log").empty()) return "delta";
-    if (!entries(".hoodie").empty()) return "hudi";
-    const auto metadata = entries("metadata");
-    const auto is_of_iceberg = [](const Storage::Entry& entry) { return is_iceberg_metadata(entry.name); };
-    return std::any_of(metadata.begin(), metadata.end(), is_of_iceberg) ? "iceberg" : "";
-  }
-
   // Nothing if a remote store has no such folder.
   std::optional<Dataset> read_any_folder(const std::string& folder) const {
-    if (const std::string format = format_.empty() ? table_format_of(folder) : format_; has_versions(format))
+    if (const std::string format = format_.empty() ? table_format_of(folder, storage()) : format_;
+        has_versions(format))
       return read_table({format, absolute_root(folder), {}, root(folder)}, options_);
     std::optional<FolderContents> contents =
         walk_folder(folder, storage(), format_.empty() || format_ == "folder");
@@ -236,15 +352,16 @@ class Opener {
 
     // video2dataset writes a Parquet file beside each tar, so tar comes first.
     for (const std::string format : {"tar", "parquet", "arrow"}) {
-      if (format_ != format && !(format_.empty() && contents->media.empty() && contents->metadata.empty()))
-        continue;
-      std::vector<std::string> files;
-      for (const std::string& name : contents->shards) {
-        // Spark keeps its unfinished work under such names.
-        const bool is_private = name.starts_with('_') || name.find("/_") != std::string::npos;
-        if (shard_format_of(name) == format && (format == "tar" || !is_private))
-          files.push_back(join_location(folder, name));
+      if (format_ != format && !(format_.empty() && contents->metadata.empty())) continue;
+      std::vector<std::string> files = shards_among(contents->shards, format, format_ == "parquet");
+      if (format_.empty() && !files.empty() && !contents->media.empty()) {
+        if (!may_illustrate(contents->media, format, files.size())) continue;
+        throw DataError(without_secrets(folder),
+                        fmt::format("holds both {} and {}; pass format='{}' to read the shards, or "
+                                    "format='files' to list the media files",
+                                    files.front(), contents->media.front().path, format));
       }
+      for (std::string& file : files) file = join_location(folder, file);
       if (!files.empty()) return read_splits(format, files, folder);
       if (format_ == format) throw DataError(folder, fmt::format("holds no {} files, at any depth", format));
     }
@@ -275,36 +392,38 @@ class Opener {
   // Shards of several splits get a column that tells them apart, or a test set would be trained on unnoticed.
   Dataset read_splits(const std::string& format, const std::vector<std::string>& files,
                       const std::string& folder) const {
+    if (format == "parquet" && format_.empty()) refuse_files_of_tables(files, options_.storage);
+    const std::string home = format == "tar" ? folder : home_of(files, folder);
     std::vector<std::pair<std::string, std::vector<std::string>>> runs;
     for (const std::string& file : files) {
       const std::string_view split = split_of(below(folder, file));
       if (runs.empty() || runs.back().first != split) runs.emplace_back(split, std::vector<std::string>{});
       runs.back().second.push_back(file);
     }
-    if (runs.size() == 1) return read_shards_of(format, files, folder);
+    if (runs.size() == 1) return read_shards_of(format, files, folder, home);
     std::vector<NamedColumns> tables;
     for (const auto& [split, run] : runs) {
-      const Dataset part = read_shards_of(format, run, folder);
+      const Dataset part = read_shards_of(format, run, folder, home);
       NamedColumns& columns = tables.emplace_back(part.columns());
       if (find_column(columns, "split") == nullptr)
         columns.emplace_back("split", Column::of_texts({split}).take(std::vector<std::int64_t>(part.size())));
     }
     try {
-      return Dataset::from_columns(stack(tables), root(folder));
+      return Dataset::from_columns(stack(tables), root(home));
     } catch (const std::invalid_argument& error) {
       throw DataError(without_secrets(folder), fmt::format("its splits disagree: {}", error.what()));
     }
   }
 
-  Dataset read_shards_of(const std::string& format, std::vector<std::string> files,
-                         const std::string& folder) const {
+  Dataset read_shards_of(const std::string& format, std::vector<std::string> files, const std::string& folder,
+                         const std::string& home) const {
     // Their cells are read later, perhaps from another working directory.
     for (std::string& file : files) file = absolute_root(file);
-    return without_versions(files.front(), folder, [&] {
+    return without_versions(files.front(), home, [&] {
       if (format != "tar")
-        return read_table({format, absolute_root(folder), files, root(folder)}, options_).columns();
+        return read_table({format, absolute_root(folder), files, root(home)}, options_).columns();
       refuse_table_options(options_, fmt::format("{} is a tar archive", without_secrets(files.front())));
-      return read_shards(files, options_.storage, options_.columns);
+      return read_shards(files, options_.storage, columns_and({"cls"}));
     });
   }
 

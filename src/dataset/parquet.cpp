@@ -199,7 +199,7 @@ class ParquetBlobs final : public Blobs, public std::enable_shared_from_this<Par
   std::uint64_t digest(std::int64_t index) const override {
     const std::array<std::uint64_t, 2> numbers{static_cast<std::uint64_t>(index),
                                                column_.chunks[chunk_of(index)].size};
-    return XXH3_64bits(numbers.data(), sizeof numbers);
+    return XXH3_64bits_withSeed(numbers.data(), sizeof numbers, name_digest(column_.location, 0));
   }
 
   Media media(std::int64_t index) const override {

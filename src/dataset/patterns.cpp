@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <map>
 #include <optional>
 #include <stdexcept>
 
@@ -123,6 +124,8 @@ std::vector<std::string> expand_pattern(const std::string& pattern, const Storag
   std::vector<std::string> choices;
   expand_braces(pattern, 0, choices);
   std::vector<std::string> files;
+  // By what precedes the first wildcard: `{train,val}/*` needs both, while `*.{jpg,png}` needs either.
+  std::map<std::string, std::ptrdiff_t> matches;
   for (const std::string& choice : choices) {
     const std::size_t wildcard = first_wildcard(choice);
     if (wildcard == std::string::npos) {
@@ -133,6 +136,12 @@ std::vector<std::string> expand_pattern(const std::string& pattern, const Storag
     match(storage, folder_before(choice, wildcard),
           std::string_view(choice).substr(choice.rfind('/', wildcard) + 1), 0, files);
     std::sort(files.begin() + before, files.end());
+    matches[choice.substr(0, wildcard + 1)] += std::ssize(files) - before;
+  }
+  for (const auto& [start, count] : matches) {
+    if (count == 0 && !files.empty())
+      throw DataError(without_secrets(pattern),
+                      fmt::format("no file matches its choice {}", without_secrets(start)));
   }
   return files;
 }

@@ -4,9 +4,12 @@
 #include <unordered_map>
 
 #include "base/threads.h"
+#include "dataset/media_names.h"
+#include "dataset/media_path.h"
 #include "dataset/parallel.h"
 #include "dataset/rows.h"
 #include "dataset/text_cells.h"
+#include "media/audio.h"
 #include "sample/footage.h"
 #include "stoker/dataset.h"
 #include "stoker/errors.h"
@@ -29,7 +32,7 @@ struct Place {
   std::int64_t item = 0;  // Within the row's list.
 };
 
-Finding probe_media(const Media& media, const Storage& storage) {
+Finding probe_footage(const Media& media, const Storage& storage) {
   Fetcher fetcher(storage);
   const auto footage = Footage::open(media, fetcher, Fetcher::Share::kPart, FolderOptions{},
                                      [](const std::string&, const char*) {});
@@ -37,6 +40,17 @@ Finding probe_media(const Media& media, const Storage& storage) {
   // Pictures have no rate of their own.
   if (!footage->index()) return {.frames = info.frames, .height = info.size.height, .width = info.size.width};
   return {info.frames, info.fps, info.duration, info.size.height, info.size.width};
+}
+
+Finding probe_media(const Media& media, const Storage& storage) {
+  try {
+    return probe_footage(media, storage);
+  } catch (const DataError& error) {
+    // A file that is named like a video is a bad one without pictures.
+    const bool names_video = media_kind_of(path_of(media.location)) == MediaKind::kVideo;
+    if (names_video || !error.reason().starts_with("is audio only")) throw;
+  }
+  return {.duration = describe(*audio_index_of(media.open(storage))).duration};
 }
 
 std::vector<Finding> survey(const Dataset& data, const Column& cells, std::vector<Place> places,

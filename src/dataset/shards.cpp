@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "base/threads.h"
@@ -41,16 +42,26 @@ struct Name {
   std::string column;  // Empty for a member that is no part of any row.
 };
 
+bool is_litter(std::string_view name) {
+  for (std::size_t start = 0, end = 0; start < name.size(); start = end + 1) {
+    end = std::min(name.find('/', start), name.size());
+    const std::string_view part = name.substr(start, end - start);
+    if (part == "." || part == "..") continue;
+    if (is_hidden(part) || is_one_of(part, {"thumbs.db", "desktop.ini", "__meta__"})) return true;
+  }
+  return false;
+}
+
 Name split(std::string_view name) {
-  const std::size_t base = name.rfind('/') + 1;
-  const std::size_t dot = name.find('.', base);
-  const std::string_view top = name.substr(0, name.find('/'));
-  const bool is_about_shard = (top.starts_with("__") && top.ends_with("__")) ||
-                              is_one_of(name.substr(base, dot - base), {"readme", "license"});
-  if (dot == std::string_view::npos || is_hidden(name.substr(base)) || (top != ".." && is_hidden(top)) ||
-      is_about_shard)
-    return {};
+  const std::size_t dot = name.find('.', name.rfind('/') + 1);
+  if (dot == std::string_view::npos || is_litter(name)) return {};
   return {name.substr(0, dot), lower_case(name.substr(dot + 1))};
+}
+
+bool may_describe_shard(std::string_view key) {
+  const std::string_view top = key.substr(0, key.find('/'));
+  return (top != key && top.starts_with("__") && top.ends_with("__")) ||
+         is_one_of(key.substr(key.rfind('/') + 1), {"readme", "license"});
 }
 
 // The names of the columns to read, in lower case.
@@ -58,6 +69,26 @@ using Wanted = std::optional<std::set<std::string>>;
 
 bool holds_text(const std::string& column, const Wanted& wanted) {
   return content_of(column) != Content::kBytes && (!wanted || wanted->contains(column));
+}
+
+// A key with media is always a row. Others may describe the shard, or have nothing that is wanted.
+std::unordered_set<std::string_view> stray_keys(const std::vector<TarMember>& members, const Wanted& wanted) {
+  const bool any_wanted = wanted && std::any_of(members.begin(), members.end(), [&](const TarMember& member) {
+                            return wanted->contains(split(member.name).column);
+                          });
+  std::unordered_set<std::string_view> strays;
+  const auto is_stray = [&](const Name& name, const TarMember& member) {
+    return (may_describe_shard(name.key) || (any_wanted && !wanted->contains(name.column))) &&
+           !names_media(member.name);
+  };
+  for (const TarMember& member : members) {
+    if (const Name name = split(member.name); is_stray(name, member)) strays.insert(name.key);
+  }
+  if (strays.empty()) return strays;
+  for (const TarMember& member : members) {
+    if (const Name name = split(member.name); !is_stray(name, member)) strays.erase(name.key);
+  }
+  return strays;
 }
 
 struct Shard {
@@ -76,7 +107,7 @@ ShardIndex index_of(const std::string& location, const Storage& storage, const W
   const ByteSource::Identity identity = source->identity();
   ShardIndex index{{location, source->name(), identity.version}};
   const CachedRecord cached("shards", identity,
-                            wanted ? fmt::format("1 of {}", fmt::join(*wanted, "/")) : "1");
+                            wanted ? fmt::format("2 of {}", fmt::join(*wanted, "/")) : "2");
   if (const auto record = cached.load()) {
     Unpacker in(*record);
     index.members.resize(in.number());
@@ -134,7 +165,9 @@ class Members final : public Blobs {
   std::shared_ptr<const Storage> storage() const override { return storage_; }
   std::uint64_t digest(std::int64_t row) const override {
     const std::string_view key = layout_->keys.text_at(row);
-    return XXH3_64bits_withSeed(key.data(), key.size(), layout_->extents[column_][row].size);
+    return XXH3_64bits_withSeed(
+        key.data(), key.size(),
+        name_digest(layout_->shard_of(row).location, layout_->extents[column_][row].size));
   }
 
   Media media(std::int64_t row) const override {
@@ -143,7 +176,8 @@ class Members final : public Blobs {
             [layout = layout_, column = column_, row, member](const Storage& storage) {
               const Shard& shard = layout->shard_of(row);
               const ByteRange extent = layout->extents[column][row];
-              if (extent.offset == 0) throw DataError(shard.name + member, layout->why_missing(column, row));
+              if (extent.offset == 0)
+                throw MissingCell(shard.name + member, layout->why_missing(column, row));
               return slice_source(open_unchanged(storage, shard.location, shard.version), extent,
                                   shard.name + member);
             }};
@@ -182,9 +216,10 @@ class TableBuilder {
     const std::int64_t first_row = keys_.size();
     std::unordered_map<std::string_view, std::int64_t> rows;
     std::vector<Cell> cells;
+    const std::unordered_set<std::string_view> strays = stray_keys(index.members, wanted_);
     for (const TarMember& member : index.members) {
       const Name name = split(member.name);
-      if (name.column.empty()) continue;
+      if (name.column.empty() || strays.contains(name.key)) continue;
       const auto [row, is_new] = rows.try_emplace(name.key, keys_.size());
       if (is_new) keys_.add(name.key);
       cells.push_back({column_for(name.column), row->second, &member});
@@ -226,7 +261,7 @@ class TableBuilder {
       pad(texts_[i], layout->keys.size());
       Column cells = std::move(texts_[i]).finish();
       if (content_of(name) != Content::kText) {
-        require_all(*layout, i);
+        require_all(*layout, i, cells);
         cells = typed_column(content_of(name) == Content::kLabel ? "label" : name, cells);
       }
       columns.emplace_back(name, std::move(cells));
@@ -256,11 +291,13 @@ class TableBuilder {
   }
 
   // A gap would turn every label into a float.
-  static void require_all(const Layout& layout, std::size_t column) {
+  static void require_all(const Layout& layout, std::size_t column, const Column& cells) {
     for (std::int64_t row = 0; row < layout.keys.size(); ++row) {
-      if (layout.extents[column][row].offset != 0) continue;
-      throw DataError(layout.shard_of(row).name,
-                      layout.why_missing(column, row) + ", and columns= can leave a column out", row);
+      if (!cells.text_at(row).empty()) continue;
+      const std::string why = layout.extents[column][row].offset == 0
+                                  ? layout.why_missing(column, row)
+                                  : fmt::format("member {} is empty", excerpt(layout.member(column, row)));
+      throw DataError(layout.shard_of(row).name, why + ", and columns= can leave a column out", row);
     }
   }
 

@@ -19,6 +19,8 @@ namespace {
 
 constexpr std::uint64_t kBlock = 512;
 constexpr std::uint64_t kMaxExtensionBytes = 1 << 20;
+constexpr std::uint64_t kAnyRecordBytes = 64 << 10;
+constexpr std::uint64_t kMaxRecordBytes = 4 << 20;
 constexpr int kMaxLinkDepth = 16;
 
 std::string_view until_nul(std::string_view field) { return field.substr(0, field.find('\0')); }
@@ -47,6 +49,13 @@ std::optional<std::uint64_t> number(std::string_view field) {
 std::string tidy(std::string_view name) {
   while (name.starts_with("./")) name.remove_prefix(2);
   return std::string(name);
+}
+
+// Whether so many zeros before `end` can be an archive's end marker and the rest of its last record. Records
+// are 10 KiB by default, and the large ones are powers of two.
+bool is_padding(std::uint64_t zeros, std::uint64_t end) {
+  const std::uint64_t record = std::clamp(end & (~end + 1), kAnyRecordBytes, kMaxRecordBytes);
+  return zeros <= 2 * kBlock + record;
 }
 
 // What the headers before a member say in place of its own.
@@ -93,17 +102,22 @@ class TarReader {
 
   // Zeros end an archive, but another may have been appended.
   bool next_header() {
-    for (bool ended = false;; ended = true, at_ += kBlock) {
-      header_ = skimmer_.read(at_, kBlock);
-      if (header_.empty() && (overrides_.name || overrides_.size)) fail("is cut off at " + place());
-      if (header_.empty()) return false;
-      if (header_.find_first_not_of('\0') == std::string::npos) continue;
-      if (is_tar(header_)) return true;
-      if (at_ == 0) fail("is not a tar archive");
-      if (header_.size() < kBlock && ended) return false;
-      fail(fmt::format("is {} at {}",
-                       header_.size() < kBlock ? "cut off" : "damaged: there is no sound header", place()));
+    std::uint64_t zeros = 0;
+    for (; zeros <= 2 * kMaxRecordBytes; zeros += kBlock) {
+      header_ = skimmer_.read(at_ + zeros, kBlock);
+      if (header_.size() < kBlock || header_.find_first_not_of('\0') != std::string::npos) break;
     }
+    if (!is_padding(zeros, at_ + zeros)) {
+      fail(fmt::format("is incomplete, like an unfinished download: a long run of zeros starts at {}",
+                       place()));
+    }
+    at_ += zeros;
+    if (is_tar(header_)) return true;
+    if (at_ == 0) fail("is not a tar archive");
+    if (header_.size() == kBlock) fail("is damaged: there is no sound header at " + place());
+    if (zeros == 0 || overrides_.name || overrides_.size)
+      fail(fmt::format("is cut off at {}: the archive's end marker is missing", place()));
+    return false;
   }
 
   std::string_view field(std::size_t offset, std::size_t size) const {

@@ -58,3 +58,12 @@ def test_probe_describes_pictures_and_folders_of_frames(tmp_path):
         [8, 8, 24],
     ]
     assert all(map(math.isnan, data["fps"]))
+
+
+def test_probe_gives_the_duration_of_audio_unless_it_is_named_like_a_video(tmp_path):
+    paths = [tmp_path / "a.wav", tmp_path / "a.mp4"]
+    for path in paths:
+        subprocess.run(["ffmpeg", "-v", "error", "-f", "lavfi", "-i", "sine=duration=1.5", path], check=True)
+    probed = sk.open(paths).probe()
+    assert (probed["duration"][0], probed["frames"][0], probed["error"][0]) == (1.5, 0, "")
+    assert "audio only" in probed["error"][1]

@@ -5,6 +5,8 @@ import json
 import pickle
 import shutil
 import struct
+import subprocess
+import sys
 import zlib
 from math import nan
 
@@ -179,3 +181,72 @@ def test_hudi_reads_the_latest_slice_of_each_file_group(tmp_path):
     commit_to_hudi(tmp_path, 20250102000000000, pa.table({"n": [2, 3], "late": ["p", "q"]}), "a")
     assert table_of(sk.open(tmp_path)) == {"n": [2, 3], "late": ["p", "q"]}
     assert table_of(sk.open(tmp_path, version="20250101000000000")) == {"n": [1, 2]}
+
+
+@pytest.mark.parametrize("format", ["delta", "iceberg", "hudi"])
+def test_the_files_of_a_table_are_not_read_past_its_log(tmp_path, s3, format):
+    appender(format, tmp_path / "lake/t")(pa.table(FIRST))
+    url = s3.upload(tmp_path / "lake", f"{s3.bucket()}/lake")
+    inner = next((tmp_path / "lake").rglob("*.parquet")).parent
+    for source in {tmp_path / "lake", inner, inner / "*.parquet", url} - {tmp_path / "lake/t"}:
+        with pytest.raises(
+            sk.DataError, match=f"lake/t: is a table in the format '{format}'.*format='parquet'"
+        ):
+            sk.open(source, storage=s3.storage)
+        assert len(sk.open(source, format="parquet", storage=s3.storage)) == 3
+
+
+def test_an_iceberg_version_names_its_schema_too(tmp_path, monkeypatch):
+    table = new_iceberg(tmp_path / "t", pa.table(FIRST).schema)
+    table.append(pa.table(FIRST))
+    before = sk.open(tmp_path / "t")
+    table.update_schema().rename_column("n", "label").commit()
+    after = sk.open(tmp_path / "t")
+    table.update_schema().delete_column("kind").commit()
+    assert (after.version, after.columns) == (f"{before.version}:1", ["label", "clip", "kind"])
+    for data in (before, after):
+        again = sk.open(tmp_path / "t", version=data.version)
+        assert (again.version, again.fingerprint) == (data.version, data.fingerprint)
+    with pytest.raises(sk.DataError, match="has no schema '9'"):
+        sk.open(tmp_path / "t", version=f"{before.version}:9")
+    with pytest.raises(TypeError, match=r"pass table\.metadata_location"):
+        sk.open(table)
+
+    (tmp_path / "t").rename(tmp_path / "moved")
+    monkeypatch.chdir(tmp_path)
+    moved = sk.open(f"moved/metadata/{table.metadata_location.rpartition('/')[2]}")
+    assert table_of(moved)["clip"] == FIRST["clip"]
+
+
+def test_with_columns_keeps_root_version_and_storage(tmp_path, s3):
+    write_deltalake(tmp_path, pa.table(FIRST))
+    url = s3.upload(tmp_path, f"{s3.bucket()}/t")
+    data = sk.open(url, storage=s3.storage)
+    changed = data.with_columns({"video": data["clip"], "clip": None, "kind": None, "n": data["n"] * 2})
+    for same in (changed, pickle.loads(pickle.dumps(changed))):
+        assert (table_of(same), same.root, same.version) == ({"n": [2, 4, 6], "video": FIRST["clip"]}, url, 0)
+    with pytest.raises(ValueError, match="has 1 rows, but the dataset has 3"):
+        data.with_columns({"n": [1]})
+    with pytest.raises(ValueError, match="no column 'x' to remove"):
+        data.with_columns({"x": None})
+    with pytest.raises(TypeError, match=r"pass table\.table_uri"):
+        sk.open(DeltaTable(tmp_path))
+
+
+def test_delta_in_a_forked_child_says_what_to_do(tmp_path):
+    write_deltalake(tmp_path, pa.table(FIRST))
+    program = """
+import os, sys, stoker as sk
+sk.open(sys.argv[1])
+if os.fork() == 0:
+    try:
+        sk.open(sys.argv[1])
+    except sk.Error as error:
+        print(error, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program, tmp_path], capture_output=True, text=True, timeout=60
+    )
+    assert "open the dataset before the fork" in done.stdout

@@ -1,11 +1,13 @@
 """Parquet files as pyarrow writes them. The cells that it was given are the judge."""
 
+import datetime as dt
 import os
 import pickle
 import random
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 from shards import table_of, write_parquet
@@ -186,3 +188,68 @@ def test_damage_is_a_data_error_that_names_the_file(tmp_path, numbered, compress
         path.write_bytes(spoiled)
         with pytest.raises(sk.DataError, match=r"t\.parquet: cannot be read as Parquet"):
             sk.open(path)
+
+
+def test_relative_paths_resolve_beside_each_file(tmp_path):
+    for name in "ab":
+        columns = {
+            "path": ["x", "/abs/x"],
+            "views": [["v.MP4"], ["s3://b/v.mp4"]],
+            "cell": pa.array([{"bytes": None, "path": "x.png"}, {"bytes": b"held", "path": None}]),
+            "caption": ["see x.png", "a cat"],
+        }
+        write_parquet(tmp_path / name / "k=1/t.parquet", columns)
+        (tmp_path / name / "x.png").write_text(name)
+    for source in (tmp_path / "*/*/t.parquet", [tmp_path / "a", tmp_path / "b"]):
+        data = sk.open(source, format="parquet")
+        assert [data.locate(row) for row in range(3)] == [f"{tmp_path}/a/x", "/abs/x", f"{tmp_path}/b/x"]
+        assert [data.locate(row, "views") for row in (1, 2)] == ["s3://b/v.mp4", f"{tmp_path}/b/v.MP4"]
+        assert table_of(data)["cell"] == [b"a", b"held", b"b", b"held"]
+        assert data["caption"].tolist() == columns["caption"] * 2
+    assert sk.open(source, format="parquet", root="/data").locate(2) == "/data/x"
+    one = sk.open(tmp_path / "a*/*/t.parquet")
+    assert (one["path"][0], one.root) == ("x", f"{tmp_path}/a")
+
+
+def test_files_as_hive_and_spark_write_them(tmp_path):
+    late = pa.array([dt.datetime(9999, 12, 31)], pa.timestamp("us"))
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    write_parquet(tmp_path / "000000_0", {"Label": [1], "until": late}, **options)
+    write_parquet(tmp_path / "000001_0.parquet", {"label": [2], "until": late})
+    for name in ("_SUCCESS", "README"):
+        (tmp_path / name).touch()
+    data = sk.open(tmp_path, format="parquet")
+    assert (data.columns, data["label"].tolist()) == (["Label", "until"], [1, 2])
+    assert [text[:10] for text in data["until"]] == ["9999-12-31"] * 2
+
+
+def test_errors_name_the_columns_the_files_and_the_remedy(tmp_path):
+    first = write_parquet(tmp_path / "0.parquet", {"id": [1], "class": ["b"]})
+    assert table_of(sk.open(first, columns=["id", "label"], classes=["a", "b"]))["label"] == [1]
+    for columns in (["idd"], ["id", "klass"]):
+        with pytest.raises(ValueError, match=r"its columns are 'id', 'class'$"):
+            sk.open(first, columns=columns)
+    with pytest.raises(TypeError, match=r"dataset\.files"):
+        sk.open(pyarrow.dataset.dataset(first))
+    write_parquet(tmp_path / "1.parquet", {"id": ["a"]})
+    with pytest.raises(sk.DataError, match=r"int64 in .*0\.parquet and string in .*1\.parquet"):
+        sk.open(tmp_path)
+
+
+def test_hugging_faces_caches_are_no_rows(tmp_path):
+    rows = pa.table({"id": [1, 2]})
+    for name in ("data-00000-of-00001", "cache-1a2b3c4d5e6f7a8b"):
+        with pa.ipc.new_stream(tmp_path / f"{name}.arrow", rows.schema) as file:
+            file.write_table(rows)
+    assert table_of(sk.open(tmp_path)) == {"id": [1, 2]}
+
+
+def test_parts_with_cells_of_one_size_have_different_fingerprints(tmp_path):
+    a, b = (write_parquet(tmp_path / f"{name}.parquet", {"x": [name.encode()]}) for name in "ab")
+    assert sk.open([a, b]).fingerprint != sk.open([b, a]).fingerprint
+
+
+def test_a_list_of_folders_is_one_table(tmp_path):
+    for n in range(2):
+        write_parquet(tmp_path / f"{n}/part-0.parquet", {"n": [n]})
+    assert table_of(sk.open([tmp_path / "1", tmp_path / "0"])) == {"n": [1, 0]}

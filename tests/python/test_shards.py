@@ -6,6 +6,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 from shards import table_of, write_tar
 
@@ -71,9 +72,9 @@ def test_a_member_beyond_eight_gibibytes(tmp_path, format):
     assert bytes(sk.open(tmp_path / "s.tar")["bin"][1]) == b"after"
 
 
-def test_appended_archives_and_one_without_its_end(tmp_path):
+def test_appended_archives(tmp_path):
     first, second = (write_tar(tmp_path / f"{key}.tar", {f"{key}.cls": "1"}).read_bytes() for key in "ab")
-    (tmp_path / "both.tar").write_bytes(first + second[:1024])
+    (tmp_path / "both.tar").write_bytes(first + second[:2048])
     assert sk.open(tmp_path / "both.tar")["__key__"].tolist() == ["a", "b"]
 
 
@@ -118,6 +119,7 @@ def test_shards_of_several_splits_are_told_apart(tmp_path):
             r"no member 'b\.cls' beside 'b\.v2\.cls', 'b\.v2\.mp4'.*first dot",
         ),
         ({f"{n}.{n}.mp4": "" for n in range(2500)}, r"too few extensions.*\.mp4'.*first dot"),
+        ({"a.cls": "1", "b.cls": "\n"}, r"member 'b\.cls' is empty"),
         ({"a.txt": "Привет, мир".encode("cp1251")}, r"#a\.txt: line 1: the text is not UTF-8"),
     ],
 )
@@ -141,6 +143,9 @@ def test_a_row_without_its_media_names_what_it_has(tmp_path):
         (lambda tar: tar[:2100], r"cut off within member 'b\.mp4'"),
         (lambda tar: tar[:1600], r"cut off at byte 1536, after member 'a\.mp4'"),
         (lambda tar: tar[:1536] + b"c" + tar[1537:], r"damaged.* at byte 1536, after member 'a\.mp4'"),
+        (lambda tar: tar[:1536], r"cut off at byte 1536, after member 'a\.mp4'.*end marker"),
+        (lambda tar: tar[:1000] + bytes(102_400 - 1000), r"unfinished download.*after member 'a\.mp4'"),
+        (lambda tar: tar[:1536] + bytes(9 << 20) + tar[1536:], "unfinished download"),
         (lambda tar: b"x" * 999, "not a tar archive"),
         (lambda tar: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
     ],
@@ -215,3 +220,74 @@ def test_each_member_has_a_video_index_of_its_own(tmp_path, numbered, monkeypatc
     data = sk.open(write_tar(tmp_path / "s.tar", {path.name: path.read_bytes() for path in numbered[:3]}))
     assert data.probe("mp4")["frames"].tolist() == [40, 41, 42]
     assert sum(file.is_file() for file in (tmp_path / "cache/index").rglob("*")) == 3
+
+
+@pytest.mark.parametrize("blocks", [1, 126, 4096])
+def test_the_padding_of_any_blocking_factor_is_no_damage(tmp_path, blocks):
+    (tmp_path / "a.cls").write_text("1")
+    subprocess.run(["tar", f"-b{blocks}", "-cf", "s.tar", "a.cls"], cwd=tmp_path, check=True)
+    assert sk.open(tmp_path / "s.tar")["cls"].tolist() == [1]
+
+
+def test_a_split_is_any_word_of_a_name(tmp_path):
+    for name in ("imagenet1k-train-0000", "imagenet1k_validation.00"):
+        write_tar(tmp_path / f"{name}.tar", {"k.cls": "1"})
+    assert sk.open(tmp_path)["split"].tolist() == ["train", "validation"]
+    with pytest.raises(sk.DataError, match=r"no file matches its choice .*-test-"):
+        sk.open(tmp_path / "imagenet1k-{train,test}-*.tar")
+    assert len(sk.open(tmp_path / "*.{tar,tgz}")) == 2
+
+
+def test_shards_beside_other_files_ask_for_the_format(tmp_path):
+    write_tar(tmp_path / "0.tar", {"a.cls": "1", "b.cls": "2"})
+    (tmp_path / "teaser.png").touch()
+    with pytest.raises(sk.DataError, match=r"0\.tar and teaser\.png.*format='tar'.*format='files'"):
+        sk.open(tmp_path)
+    for n in range(20):
+        (tmp_path / f"{n}.png").touch()
+    assert len(sk.open(tmp_path)) == 21
+    (tmp_path / "metadata.csv").write_text("shard,count\n0,2\n")
+    with pytest.raises(sk.DataError, match="format='tar'"):
+        sk.open(tmp_path, header=True)
+    assert len(sk.open(tmp_path, format="tar")) == 2
+
+
+def test_litter_is_left_out_at_any_depth_and_media_never(tmp_path):
+    litter = [
+        "d/.ipynb_checkpoints/a.jpg",
+        "d/@eaDir/a.jpg/s.jpg",
+        "d/Thumbs.db",
+        "LICENSE.txt",
+        "__x__/a.txt",
+    ]
+    rows = [f"{key}.{column}" for key in ("d/license", "__background__/z") for column in ("cls", "jpg")]
+    data = sk.open(write_tar(tmp_path / "s.tar", dict.fromkeys(litter + rows, "1")))
+    assert table_of(data) == {"__key__": ["d/license", "__background__/z"], "cls": [1, 1], "jpg": [b"1"] * 2}
+
+
+def test_strays_and_gaps(tmp_path):
+    members = {"a.jpg": "A", "a.cls": "1", "info.json": "{}", "b.png": "B", "b.cls": "0"}
+    path = write_tar(tmp_path / "s.tar", members)
+    data = sk.open(path, columns=["jpg", "cls"])
+    assert pa.table(data).to_pydict() == {"jpg": [b"A", None], "cls": [1, 0]}
+    assert [(len(cell), bool(cell)) for cell in data["jpg"]] == [(1, True), (0, False)]
+    assert table_of(sk.open(path, columns=["label"], classes=["no", "yes"]))["class"] == ["yes", "no"]
+    with pytest.raises(ValueError, match=r"names 'jpeg'.*its columns are '__key__', 'jpg', 'cls'"):
+        sk.open(path, columns=["jpeg"])
+
+
+def test_shards_with_cells_of_one_size_have_different_fingerprints(tmp_path):
+    a, b, moved = (write_tar(tmp_path / f"{name}.tar", {"0.npy": name[-1]}) for name in ("a", "b", "x/a"))
+    assert sk.open([a, b]).fingerprint != sk.open([b, a]).fingerprint
+    assert sk.open(a).fingerprint == sk.open(moved).fingerprint
+
+
+def test_a_stored_cell_is_read_and_pickled_like_bytes(tmp_path, numbered):
+    members = {f"{n}.mp4": numbered[n].read_bytes() for n in range(2)}
+    cells = sk.open(write_tar(tmp_path / "s.tar", members))["mp4"]
+    copies = pickle.loads(pickle.dumps(cells))
+    assert [(bytes(cell), len(cell)) for cell in copies] == [(data, len(data)) for data in members.values()]
+    assert copies[1].location == cells[1].location
+    assert len(sk.VideoReader(cells[1])) == 41
+    field = sk.Video("mp4", sk.Uniform(2))
+    assert (field.read(cells[1]) == field.read(numbered[1])).all()

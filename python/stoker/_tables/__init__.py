@@ -19,6 +19,12 @@ _NEEDS = {
     "hudi": ("hudi", ["hudi", "pyarrow"]),
 }
 
+# The usual names of media files, as a pattern for both Python and Arrow.
+MEDIA_NAME = (
+    r"(?i)\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m2?ts|ts|flv|wmv|ogv|3gp|mxf|y4m|gif|avif|bmp|jfif|jpe?g|p[gp]m|png"
+    r"|tiff?|webp|aac|aiff|flac|m4a|mp3|ogg|opus|wav|wma|np[yz]|safetensors)$"
+)
+
 
 @dataclasses.dataclass(frozen=True)
 class Table:
@@ -30,6 +36,9 @@ class Table:
     storage: Storage
     version: str | None
     columns: list[str] | None
+    is_root_given: bool
+    # Every column that wants() was asked about, for messages.
+    offered: dict[str, None] = dataclasses.field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -38,6 +47,7 @@ class Table:
     def wants(self, column: str) -> bool:
         if self.columns is None:
             return True
+        self.offered[column] = None
         wanted = {name.casefold() for name in self.columns}
         return column.casefold() in wanted or (column.casefold() == "file_name" and "path" in wanted)
 
@@ -56,16 +66,37 @@ def read_table(format: str, table: Table) -> _core.Dataset:
 
 
 @contextlib.contextmanager
+def listing_columns(tables: list[Table]) -> Iterator[None]:
+    """Completes the error for a wrong name in `columns=`, which knows only the columns that were read."""
+    try:
+        yield
+    except ValueError as error:
+        offered = dict.fromkeys(name for table in tables for name in list(table.offered))
+        if not offered or not str(error).startswith("columns= names"):
+            raise
+        start = str(error).partition("; its columns are")[0]
+        raise ValueError(f"{start}; its columns are {', '.join(map(repr, offered))}") from None
+
+
+@contextlib.contextmanager
 def reading(location: str, what: str, secrets: tuple[str, ...] = ()) -> Iterator[None]:
     """Turns the many exceptions of a library into ours."""
     try:
         yield
     except (Error, MemoryError, ImportError):
         raise
-    except Exception as error:
+    except BaseException as error:
+        # A panic in Rust is no Exception, and has no class to import.
+        if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            raise
         name, cause = _core.without_secrets(location), str(error).strip() or type(error).__name__
         for secret in filter(None, secrets):
             cause = cause.replace(secret, "...")
+        if not isinstance(error, Exception) and "fork" in cause.lower():
+            raise Error(
+                f"{name}: {what} cannot be opened in a forked process whose parent used its library; open "
+                "the dataset before the fork, or start processes with 'spawn' or 'forkserver'"
+            ) from None
         # The words with which Rust's object_store gives up on a server.
         if "Error performing" in cause and "404" not in cause:
             raise StorageError(f"{name}: {cause}") from None

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from stoker import _core
 from stoker._tables import Table, reading
-from stoker._tables.rows import Rows, join, local_copy, read_files
+from stoker._tables.rows import Rows, join, local_copy, placed, read_files
 
 
 def read(table: Table) -> _core.Dataset:
@@ -17,6 +17,6 @@ def read(table: Table) -> _core.Dataset:
             file.seek(0)
             rows = open_ipc(file).read_all()
             rows.validate(full=True)  # Unlike Parquet's, its offsets are used as they lie in the file.
-            return Rows(rows)
+            return placed(table, location, Rows(rows))
 
     return join(table, read_files(table.files, read_file))

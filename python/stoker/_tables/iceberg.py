@@ -10,6 +10,7 @@ from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io import FileIO, InputFile
 from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.manifest import FileFormat
+from pyiceberg.schema import Schema
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import FileScanTask, StaticTable
 from pyiceberg.table.snapshots import Snapshot
@@ -72,10 +73,8 @@ def read(table: Table) -> _core.Dataset:
         in_its_folder = location.startswith(f"{table.folder}/metadata/")
         files = _Files(table, metadata.location if in_its_folder else "")
         iceberg = StaticTable(("stoker", "table"), metadata, location, files, NoopCatalog("stoker"))
-        snapshot = _snapshot(table, iceberg)
-        # As in Iceberg's own readers, a pinned snapshot has the columns that it had at the time.
-        scan = iceberg.scan(snapshot_id=snapshot.snapshot_id if snapshot and table.version else None)
-        projection = scan.projection()
+        snapshot, projection = _state(table, iceberg)
+        scan = iceberg.scan(snapshot_id=snapshot.snapshot_id if snapshot else None)
         tasks = _oldest_first(list(scan.plan_files()), snapshot, files) if snapshot else []
         schema = schema_to_pyarrow(projection)
     by_id = {field.metadata[_FIELD_ID]: field for field in schema}
@@ -107,7 +106,11 @@ def read(table: Table) -> _core.Dataset:
             columns = projection.select(*(field.name for field in wanted))
             return Rows(ArrowScan(metadata, files, columns, AlwaysTrue()).to_table([task]))
 
-    return join(table, read_files(tasks, read_file), schema, str(snapshot.snapshot_id) if snapshot else "")
+    version = str(snapshot.snapshot_id) if snapshot else ""
+    # A change of schema makes no snapshot.
+    if snapshot and snapshot.schema_id != projection.schema_id:
+        version += f":{projection.schema_id}"
+    return join(table, read_files(tasks, read_file), schema, version)
 
 
 def _members(kind: pa.DataType) -> list[Any]:
@@ -135,12 +138,19 @@ def _latest_metadata(table: Table) -> str:
     return _core.join_location(folder, latest[0])
 
 
-def _snapshot(table: Table, iceberg: StaticTable) -> Snapshot | None:
+def _state(table: Table, iceberg: StaticTable) -> tuple[Snapshot | None, Schema]:
     if table.version is None:
-        return iceberg.current_snapshot()
-    by_number = (snapshot for snapshot in iceberg.snapshots() if str(snapshot.snapshot_id) == table.version)
-    if found := next(by_number, None) or iceberg.snapshot_by_name(table.version):
-        return found
+        return iceberg.current_snapshot(), iceberg.schema()
+    by_number = {str(snapshot.snapshot_id): snapshot for snapshot in iceberg.snapshots()}
+    schemas = {str(number): schema for number, schema in iceberg.schemas().items()}
+    if found := by_number.get(table.version) or iceberg.snapshot_by_name(table.version):
+        # As in Iceberg's own readers, a pinned snapshot has the columns that it had at the time.
+        return found, schemas.get(str(found.schema_id), iceberg.schema())
+    snapshot_id, _, schema_id = table.version.partition(":")
+    if snapshot_id in by_number:
+        if schema_id not in schemas:
+            raise DataError(table.name, f"has no schema {schema_id!r}; it may have expired")
+        return by_number[snapshot_id], schemas[schema_id]
     raise DataError(table.name, f"has no snapshot, tag or branch {table.version}; it may have expired")
 
 

@@ -17,7 +17,7 @@ from stoker import _core
 from stoker._errors import DataError
 from stoker._storage import Storage
 from stoker._tables import Table, reading
-from stoker._tables.rows import Rows, join, native_column, read_files
+from stoker._tables.rows import Rows, join, native_column, placed, read_files, way_from_root, with_prefix
 
 # What a file's field is called in its table, at every level; or None to leave it out.
 Naming = Callable[[pa.Field], pa.Field | None]
@@ -108,7 +108,9 @@ class _File(io.RawIOBase):
 
 def _open(file: _File) -> pq.ParquetFile:
     # Without reading ahead, none of pyarrow's threads ever calls Python.
-    return pq.ParquetFile(file, pre_buffer=False, page_checksum_verification=True)
+    return pq.ParquetFile(
+        file, pre_buffer=False, page_checksum_verification=True, coerce_int96_timestamp_unit="us"
+    )
 
 
 def _plain(kind: pa.DataType) -> pa.DataType:
@@ -166,8 +168,8 @@ def _extent(chunk: Any) -> tuple[int, int]:
 
 
 class ParquetFile:
-    def __init__(self, table: Table, location: str) -> None:
-        self._table, self._location = table, location
+    def __init__(self, table: Table, location: str, path_prefix: str = "") -> None:
+        self._table, self._location, self._path_prefix = table, location, path_prefix
         self._source = table.storage.open(location)
         self._bytes = _File(self._source.read, self._source.size)
         with reading(location, "Parquet"):
@@ -225,7 +227,7 @@ class ParquetFile:
         ]
         paths = None
         if field.path_leaf is not None and set(nulls) != {0}:
-            paths = _only_leaf(self._read([field.path_leaf]))
+            paths = with_prefix(_only_leaf(self._read([field.path_leaf])), self._path_prefix)
         if paths is not None and nulls == [chunk.num_values for chunk in chunks]:
             items = native_column(paths)
         else:
@@ -243,7 +245,9 @@ class ParquetFile:
 
 
 def read_file(table: Table, location: str) -> Rows:
-    return ParquetFile(table, location).read()
+    rows = ParquetFile(table, location, way_from_root(table, location)).read()
+    with reading(location, "Parquet"):
+        return placed(table, location, rows)
 
 
 def renamed(field: pa.Field, name: str, children: list[pa.Field]) -> pa.Field:
