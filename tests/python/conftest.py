@@ -7,6 +7,11 @@ from s3_server import running_s3
 from videos import hard_cases, write_numbered
 
 
+def pytest_collection_modifyitems(items):
+    # Once JAX has started its threads, a test that forks may deadlock.
+    items.sort(key=lambda item: "jax" in item.name)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def isolated_environment(tmp_path_factory):
     # A background job starts with Ctrl-C ignored, and would pass that on to the programs under test.
