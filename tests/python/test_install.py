@@ -60,7 +60,7 @@ def test_the_neon_kernel_under_emulation(tmp_path):
     includes = [
         f"-I{folder}" for folder in (tmp_path, ROOT / "src", ROOT / "include", gtest, gtest / "include")
     ]
-    base = [ROOT / f"src/base/{name}.cpp" for name in ("array", "buffer", "errors", "random")]
+    base = [ROOT / f"src/base/{name}.cpp" for name in ("array", "buffer", "errors", "interrupt", "random")]
     sources = [*ROOT.glob("src/transform/*.cpp"), *base, ROOT / "tests/cpp/kernel_test.cpp"]
     flags = [
         "-std=c++20",
