@@ -18,6 +18,7 @@
 #include "dataset/tar.h"
 #include "dataset/text.h"
 #include "stoker/errors.h"
+#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -37,7 +38,7 @@ std::string_view refusal(std::string_view head) {
   if (is_compressed(head)) return "is compressed; unpack it first";
   if (head.starts_with("version https://git-lfs"))
     return "is a Git LFS pointer, not the file; run 'git lfs pull'";
-  const std::string start = lower_case(trim(head).substr(0, 16));
+  const std::string start = ascii_lower(trim(head).substr(0, 16));
   if (start.starts_with("<!doctype html") || start.starts_with("<html") || start.starts_with("<?xml")) {
     return "is an HTML or XML page, not a manifest; a download may have failed";
   }
@@ -82,8 +83,8 @@ void settle_names(TextTable& table, const std::string& file, std::int64_t line) 
   }
   for (std::string& name : table.names) {
     if (is_one_of(name, {"path", "file_name", "label", "class", "caption", "text", "start", "end"}) &&
-        taken.insert(lower_case(name)).second) {
-      name = lower_case(name);
+        taken.insert(ascii_lower(name)).second) {
+      name = ascii_lower(name);
     }
   }
 }

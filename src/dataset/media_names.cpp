@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "dataset/text.h"
+#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -43,7 +44,7 @@ MediaKind media_kind_of(std::string_view path) {
   if (is_digit(extension.back()) && path.find_first_not_of("0123456789.,+-") == std::string_view::npos) {
     return MediaKind::kNone;
   }
-  const auto found = kinds.find(lower_case(extension));
+  const auto found = kinds.find(ascii_lower(extension));
   return found == kinds.end() ? MediaKind::kNone : found->second;
 }
 

@@ -55,7 +55,7 @@ bool is_litter(std::string_view name) {
 Name split(std::string_view name) {
   const std::size_t dot = name.find('.', name.rfind('/') + 1);
   if (dot == std::string_view::npos || is_litter(name)) return {};
-  return {name.substr(0, dot), lower_case(name.substr(dot + 1))};
+  return {name.substr(0, dot), ascii_lower(name.substr(dot + 1))};
 }
 
 bool may_describe_shard(std::string_view key) {
@@ -352,7 +352,7 @@ NamedColumns read_shards(const std::vector<std::string>& locations,
   Wanted names;
   if (wanted) {
     names.emplace();
-    for (const std::string& name : *wanted) names->insert(lower_case(name));
+    for (const std::string& name : *wanted) names->insert(ascii_lower(name));
   }
   // An index takes far more memory than the rows made of it, so only so many are held at once.
   constexpr std::size_t kShardsAtOnce = 128;

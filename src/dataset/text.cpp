@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <memory>
 
+#include "storage/location.h"
+
 namespace stoker {
 namespace {
 
@@ -58,18 +60,12 @@ std::string_view trim(std::string_view text) {
   return text;
 }
 
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = to_lower(c);
-  return lower;
-}
-
 std::string composed(std::string_view text) { return mapped(text, UTF8PROC_COMPOSE); }
 
 std::string decomposed(std::string_view text) { return mapped(text, UTF8PROC_DECOMPOSE); }
 
 std::string folded(std::string_view name) {
-  return lower_case(mapped(name, UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD));
+  return ascii_lower(mapped(name, UTF8PROC_COMPOSE | UTF8PROC_CASEFOLD));
 }
 
 std::string excerpt(std::string_view text) {

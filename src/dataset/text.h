@@ -17,9 +17,6 @@ bool is_utf8(std::string_view text);
 /// Without the spaces, tabs, line ends, no-break spaces and NULs that pad its ends.
 std::string_view trim(std::string_view text);
 
-/// In lower case, as far as it is ASCII.
-std::string lower_case(std::string_view text);
-
 /// Whether `text` is one of the lower-case `words`, in any letter case.
 template <typename Words = std::initializer_list<std::string_view>>
 bool is_one_of(std::string_view text, const Words& words) {

@@ -5,8 +5,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <utility>
+
+#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -14,10 +15,10 @@ namespace {
 constexpr std::string_view kDigits = "0123456789";
 
 // Folders of frames also hold captions, lists and what file managers leave behind.
-bool has_image_suffix(std::string name) {
+bool has_image_suffix(std::string_view file) {
   static constexpr std::array kSuffixes = {".jpg",  ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif",
                                            ".tiff", ".ppm",  ".pgm",  ".gif", ".jp2",  ".avif"};
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  const std::string name = ascii_lower(file);
   return std::any_of(kSuffixes.begin(), kSuffixes.end(),
                      [&](const char* suffix) { return name.ends_with(suffix); });
 }
