@@ -180,4 +180,6 @@ class Context:
         return field_info(info_of(self._facts, field))
 
     def __repr__(self) -> str:
-        return f"<stoker.Context of row {self.index} in epoch {self.epoch}: {self.path}>"
+        return (
+            f"<stoker.Context of row {self.index} in epoch {self.epoch}: {_core.without_secrets(self.path)}>"
+        )

@@ -105,4 +105,5 @@ class Hooks:
 
 def place_of(label: str, native: _core.Context) -> str:
     sample = [] if native.row is None else [f"row {native.row}"]
-    return f"in the function for {label}, at {', '.join(filter(None, [*sample, native.location]))}"
+    location = _core.without_secrets(native.location)
+    return f"in the function for {label}, at {', '.join(filter(None, [*sample, location]))}"

@@ -298,3 +298,17 @@ def test_a_cache_fetches_only_a_few_whole_files_at_once(s3, tmp_path):
         with sk.Loader(data, {"x": sk.Tensor("path", key="small")}, batch_size=24, cache=cache) as loader:
             assert next(iter(loader))["x"].tolist() == [[0, 1, 2]] * 24
     assert 1 < most <= 8
+
+
+def test_a_signature_stays_out_of_what_samples_and_functions_raise(s3, numbered):
+    url = s3.put(f"{s3.bucket()}/v.mp4", numbered[0].read_bytes())
+    signed = s3.client.generate_presigned_url("get_object", s3.place(url))
+
+    def fail(ctx):
+        raise KeyError(repr(ctx))
+
+    for frames, error in [(sk.Clip(99, pad="error"), sk.DataError), (fail, KeyError)]:
+        with pytest.raises(error) as caught:
+            sk.Samples(sk.open({"path": [signed]}), {"v": sk.Video("path", frames)})[0]
+        said = f"{caught.value} {getattr(caught.value, '__notes__', '')}"
+        assert "v.mp4" in said and signed.partition("?")[2] not in said
