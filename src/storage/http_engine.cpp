@@ -55,6 +55,20 @@ bool is_hopeless(CURLcode code) {
          code == CURLE_TOO_MANY_REDIRECTS;
 }
 
+// Null if there is none. The wheel's libcurl runs on any distribution, and so has no place built in.
+const char* find_system_ca_bundle() {
+  for (const char* path : {
+           "/etc/ssl/certs/ca-certificates.crt",                 // Debian, Ubuntu, Arch, Gentoo, NixOS
+           "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora, Red Hat, Amazon Linux
+           "/etc/pki/tls/certs/ca-bundle.crt",                   // Their older releases
+           "/etc/ssl/ca-bundle.pem",                             // SUSE
+           "/etc/ssl/cert.pem",                                  // OpenSSL's own default
+       }) {
+    if (::access(path, R_OK) == 0) return path;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 // The inbox's lock guards all that changes here.
@@ -142,13 +156,17 @@ class Handle {
     const bool secure = scheme_of(request.url) == "https";
 #if LIBCURL_VERSION_NUM >= 0x075500
     set(CURLOPT_PROTOCOLS_STR, secure ? "https" : "http,https");
-    char* bundle = nullptr;
-    curl_easy_getinfo(easy(), CURLINFO_CAINFO, &bundle);
+    const char* built_in = nullptr;
+    curl_easy_getinfo(easy(), CURLINFO_CAINFO, &built_in);
 #else
     set(CURLOPT_PROTOCOLS, static_cast<long>(secure ? CURLPROTO_HTTPS : CURLPROTO_HTTP | CURLPROTO_HTTPS));
-    const char* bundle = nullptr;
+    const char* built_in = nullptr;
 #endif
-    if (!request.ca_bundle.empty()) set(CURLOPT_CAINFO, request.ca_bundle.c_str());
+    // Also for plain HTTP, which may be redirected, or go through a proxy that speaks TLS.
+    const char* system_bundle = built_in != nullptr ? built_in : find_system_ca_bundle();
+    if (system_bundle != nullptr) set(CURLOPT_PROXY_CAINFO, system_bundle);
+    const char* bundle = request.ca_bundle.empty() ? system_bundle : request.ca_bundle.c_str();
+    if (bundle != nullptr) set(CURLOPT_CAINFO, bundle);
     // With a folder of certificates beside the bundle, libcurl would parse the bundle for every connection.
     if (!request.ca_bundle.empty() || (secure && bundle != nullptr && ::access(bundle, R_OK) == 0))
       set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
