@@ -26,11 +26,19 @@ Dataset from_arrow(const nb::object& table, const nb::str& root) {
   return released([&, folder = from_python(root)] { return Dataset::from_arrow(stream, folder); });
 }
 
+bool has_gil() {
+#ifdef Py_LIMITED_API
+  return PyThreadState_GetDict() != nullptr;  // Since 3.12 it looks at the calling thread alone.
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
+
 // A consumer may hold the GIL while it reads, and a cell may have to wait for a thread that needs it.
 int next_without_gil(ArrowArrayStream* self, ArrowArray* out) {
   auto* inner = static_cast<Stream*>(self->private_data);
   std::optional<nb::gil_scoped_release> release;
-  if (PyGILState_Check() != 0) release.emplace();
+  if (has_gil()) release.emplace();
   return inner->get_next(inner, out);
 }
 

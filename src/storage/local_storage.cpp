@@ -23,6 +23,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int kUnnamedFile = 020000000 | O_DIRECTORY;  // O_TMPFILE, which older headers lack.
+
 constexpr std::size_t kPageObjects = 1000;
 
 [[noreturn]] void fail(const std::string& path, const char* step, int code = errno) {
@@ -80,7 +82,7 @@ class LocalSink final : public ByteSink {
     std::random_device entropy;
     hidden_name_ = fmt::format(".stoker-{:08x}{:08x}.part", entropy(), entropy());
     if (::access("/proc/self/fd", X_OK) == 0)
-      file_ = Descriptor(::openat(folder_.get(), ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
+      file_ = Descriptor(::openat(folder_.get(), ".", kUnnamedFile | O_WRONLY | O_CLOEXEC, 0666));
     if (file_) return;
     file_ = Descriptor(
         ::openat(folder_.get(), hidden_name_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
