@@ -33,14 +33,19 @@ need_packages() {
 
 need_python_packages() { "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"; }
 
+conda_create() {
+  local prefix=$1 installer
+  shift
+  installer=$(type -P micromamba mamba conda | head -n 1) || true
+  [ -n "$installer" ] || fail "micromamba, mamba or conda must be on the PATH, to install $*"
+  step "Installing $* into $prefix"
+  "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@"
+}
+
 # The tests' S3 server. Debian has none.
 need_minio() {
   if command -v minio >/dev/null || [ -x "$venv/minio/bin/minio" ]; then return; fi
-  local installer
-  installer=$(type -P micromamba mamba conda | head -n 1) || true
-  [ -n "$installer" ] || fail "the tests need MinIO: put minio on the PATH, or micromamba to install it with"
-  step "Installing MinIO into $venv/minio"
-  "$installer" create --yes --quiet --prefix "$venv/minio" --override-channels --channel conda-forge minio-server
+  conda_create "$venv/minio" minio-server
 }
 
 # For the tests of the metrics. The packages are only unpacked, since installing them would start a service.

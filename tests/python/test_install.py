@@ -1,21 +1,11 @@
 """The ways in which Stoker is installed and built for other machines."""
 
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from installing import ROOT, assert_frame_tests_pass, conda_ffmpeg, new_environment, outside_the_checkout, run
 
 import stoker as sk
-
-ROOT = Path(__file__).parents[2]
-
-
-def run(*command, **options):
-    done = subprocess.run([str(part) for part in command], capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_the_cpp_example_builds_against_the_installed_library(numbered, tmp_path):
@@ -43,13 +33,20 @@ def test_the_cpp_example_builds_against_the_installed_library(numbered, tmp_path
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [str(ROOT), f"git+{ROOT.as_uri()}"], ids=["path", "git"])
 def test_pip_install(numbered, tmp_path, source):
-    clean = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    run(sys.executable, "-m", "venv", tmp_path, env=clean)
-    run(tmp_path / "bin/pip", "install", source, env=clean)
-    run(tmp_path / "bin/stoker", "preview", numbered[0].parent, cwd=tmp_path, env=clean)
+    new_environment(tmp_path, source)
+    run(tmp_path / "bin/stoker", "preview", numbered[0].parent, cwd=tmp_path, env=outside_the_checkout())
     assert (tmp_path / "preview.png").read_bytes().startswith(b"\x89PNG")
     installed = {path.name for path in tmp_path.glob("lib/*/site-packages/stoker/*")}
     assert {"py.typed", "_core.pyi", "pipeline.schema.json"} <= installed
+
+
+@pytest.mark.slow
+def test_pip_install_against_ffmpeg_8(tmp_path):
+    prefix = conda_ffmpeg(8)
+    python = new_environment(tmp_path, ROOT, PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
+    [extension] = tmp_path.glob("lib/*/site-packages/stoker/_core.*.so")
+    assert f"=> {prefix}/lib/libavcodec.so.62 " in run("ldd", extension)
+    assert_frame_tests_pass(python, prefix)
 
 
 @pytest.mark.slow

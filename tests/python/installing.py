@@ -1,0 +1,42 @@
+"""What the tests of installed copies share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, status=0, **options):
+    done = subprocess.run([str(part) for part in command], capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout if status == 0 else done.stderr
+
+
+def outside_the_checkout(**variables):
+    return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
+
+
+def new_environment(folder, *requirements, **variables):
+    """Installs into a new virtual environment, and returns its Python."""
+    run(sys.executable, "-m", "venv", folder, env=outside_the_checkout())
+    run(folder / "bin/pip", "install", *requirements, env=outside_the_checkout(**variables))
+    return folder / "bin/python"
+
+
+def conda_ffmpeg(version):
+    """The prefix of conda-forge's FFmpeg of this version, which is installed at the first call."""
+    prefix = ROOT / f"build/ffmpeg-{version}"
+    if not (prefix / "bin/ffmpeg").exists():
+        script = 'root=$1; . "$root/scripts/setup.sh"; conda_create "$2" "$3"'
+        run("bash", "-ec", script, "bash", ROOT, prefix, f"ffmpeg={version}.*=gpl*")
+    return prefix
+
+
+def assert_frame_tests_pass(python, ffmpeg_prefix):
+    """The judge is the ffmpeg program of that prefix, since versions differ on a few edit lists and crops."""
+    run(python, "-m", "pip", "install", "pytest", "botocore", env=outside_the_checkout())
+    maker = run("sh", "-c", "command -v ffmpeg").strip()
+    variables = outside_the_checkout(PATH=f"{ffmpeg_prefix}/bin:{os.environ['PATH']}", FFMPEG=maker)
+    run(python, "-m", "pytest", "-q", "tests/python/test_frames.py", cwd=ROOT, env=variables)
