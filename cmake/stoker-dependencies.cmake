@@ -11,7 +11,8 @@ pkg_check_modules(STOKER_HIGHWAY REQUIRED IMPORTED_TARGET libhwy>=1.0.3)
 pkg_check_modules(STOKER_XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(STOKER_HWLOC REQUIRED IMPORTED_TARGET hwloc>=2.5)
 pkg_check_modules(STOKER_UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
-pkg_check_modules(STOKER_STORES REQUIRED IMPORTED_TARGET libcurl>=7.81 libcrypto expat liburing>=2.0)
+pkg_check_modules(STOKER_STORES REQUIRED IMPORTED_TARGET libcurl>=7.81 libcrypto expat liburing>=2.0
+  libisal>=2.30 fuse3>=3.10)
 
 set(STOKER_DEPENDENCIES
   ${CMAKE_DL_LIBS}

@@ -6,7 +6,8 @@ export PATH=$venv/bin:$PATH
 
 build_packages=(g++ cmake ninja-build pkg-config python3-dev python3-venv libavcodec-dev libavformat-dev
   libavutil-dev libswresample-dev libswscale-dev libfmt-dev libhwloc-dev libhwy-dev libjpeg-dev libutf8proc-dev
-  libxxhash-dev nlohmann-json3-dev zlib1g-dev libcurl4-openssl-dev libssl-dev libexpat1-dev liburing-dev)
+  libxxhash-dev nlohmann-json3-dev zlib1g-dev libcurl4-openssl-dev libssl-dev libexpat1-dev liburing-dev
+  libisal-dev libfuse3-dev)
 
 step() { printf '\n== %s\n' "$*" >&2; }
 fail() { printf 'run: %s\n' "$*" >&2; exit 1; }
