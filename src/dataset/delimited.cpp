@@ -1,6 +1,7 @@
 #include "dataset/delimited.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "stoker/scan.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/stat.h>
 #include <xxhash.h>
 

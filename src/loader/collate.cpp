@@ -1,6 +1,7 @@
 #include "loader/collate.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,7 @@
 #include "loader/resume_state.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 #include <xxhash.h>
 

@@ -1,6 +1,7 @@
 // H.264 by x264: in the linked FFmpeg if that has it, and otherwise in the user's ffmpeg program. Both get
 // the same parameters and give a plain byte stream, so all else is shared.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>

@@ -1,6 +1,7 @@
 #include "pack/source_files.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,7 @@
 #include "sample/clip_maker.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstring>
