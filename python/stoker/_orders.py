@@ -26,11 +26,13 @@ class Shuffle:
     Attributes:
         weights: A column's name, a number for each row, or a number for each dataset given to `concat`.
             Each is then drawn in proportion to its weight, and a row that comes again gives another clip.
+        balance: The name of a column of classes. Each class is then drawn equally often, whatever its size.
         epoch_size: The draws in an epoch, over all ranks. By default, the number of rows.
         block: Shuffles runs of this many neighbouring rows, and the rows within each run.
     """
 
     weights: str | Sequence[float] | NDArray[Any] | None = None
+    balance: str | None = None
     epoch_size: int | None = None
     block: int | None = None
 
@@ -38,6 +40,10 @@ class Shuffle:
         for name in ("epoch_size", "block"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, whole(f"Shuffle: {name}", value, _POSITIVE))
+        if not isinstance(self.balance, str | None):
+            raise TypeError(f"Shuffle: balance must be the name of a column, not {self.balance!r}")
+        if self.balance is not None and not (self.weights is None and self.block is None):
+            raise ValueError("Shuffle: balance gives each row its weight, so it takes no weights or block")
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +91,19 @@ def _weights(weights: Any, data: Dataset) -> _core.Column | None:
     return column
 
 
+def _balancing(name: str, data: Dataset) -> NDArray[np.float64]:
+    """One over the size of each row's class. The rows that lack a class form one of their own."""
+    column = data._native.column(name)
+    if column.is_list() or column.is_bytes():
+        raise TypeError(f"Shuffle: balance needs one number or text in each row, which {name!r} has not")
+    cells = data[name]
+    if column.is_text():  # Sorting objects is slow.
+        numbers: dict[str, int] = {}
+        cells = np.fromiter((numbers.setdefault(cell, len(numbers)) for cell in cells), np.int64, len(cells))
+    _, classes, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+    return 1 / sizes[classes]
+
+
 class OrderAdapter:
     """Lets C++ call an order's functions.
 
@@ -98,7 +117,8 @@ class OrderAdapter:
         self._walks: weakref.WeakKeyDictionary[object, Iterator[Iterable[int]]] = weakref.WeakKeyDictionary()
         weak = weakref.proxy(self)
         if isinstance(order, Shuffle):
-            options.use_shuffle(_weights(order.weights, data), order.epoch_size, order.block)
+            weights = order.weights if order.balance is None else _balancing(order.balance, data)
+            options.use_shuffle(_weights(weights, data), order.epoch_size, order.block)
         elif isinstance(order, Buckets):
             options.use_buckets(
                 (lambda epoch, seed: weak._assign(seed)) if callable(order.by) else list(order.by),

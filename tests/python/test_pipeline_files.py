@@ -438,6 +438,7 @@ def test_the_reader_and_the_schema_agree_on_every_small_change(monkeypatch):
     parts = [{"fields": {name: field}} for name, field in whole.pop("fields").items()]
     parts += [{name: value} for name, value in whole.items()]
     parts += [{"order": {"type": "Buckets", "by": ["n"], "batch_size": {"2": 1}}}]
+    parts += [{"pack": {"as": "video", "media": ["path"], "append": True, "on_error": "skip"}}]
     verdicts = []
     for change in (change for part in parts for change in changes_of(part) if isinstance(change, dict)):
         document = least | change

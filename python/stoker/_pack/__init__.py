@@ -52,7 +52,8 @@ def pack(
         quality: The least mean PSNR of each video, in dB; by default 39. No frame is over 2 dB below it.
         as_: "video" (the default) encodes again, "frames" stores a JPEG for each, "copy" keeps the bytes.
         estimate: Packs a sample in a temporary folder, and reports what the whole job would give.
-        append: Adds the source's new rows as a new version. The four settings above default to the pack's.
+        append: Adds the source's new rows as a new version. Its form, size, stride and quality default to the
+            pack's.
         media: The columns of text that name the files to pack. By default they are detected.
         on_error: With bad files, "raise" packs the others but makes no version, "skip" leaves their rows
             out, and "keep" stores them as they are.

@@ -2,7 +2,8 @@
 
 `document` turns the text into nodes that know their lines. `hints` turns the Python API's signatures into
 `forms`, each of which both reads nodes and writes its JSON Schema. `file` calls the API with what was read,
-and `blame` finds the line of what the API refuses. All of it is imported on first use.
+and `blame` finds the line of what the API refuses. `filters`, `packing` and `expect` hold the keys that are
+no arguments of `Loader`. All of it is imported on first use.
 """
 
 from typing import Any
@@ -18,7 +19,7 @@ def load_pipeline(path: StrPath, /, **overrides: Any) -> Loader:
     Args:
         path: A YAML file. Relative paths in it resolve against its folder.
         overrides: Arguments of `Loader` that replace the file's, such as `rank`, `framework`, `map` or
-            `data`. Either of `shuffle` and `order` replaces both.
+            `data`. Either of `shuffle` and `order` replaces both, and `data` replaces `filter` too.
 
     Raises:
         PipelineError: There is a mistake in the file.

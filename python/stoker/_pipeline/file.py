@@ -14,11 +14,11 @@ from typing import Any
 from stoker import _dataset
 from stoker._dataset import Dataset, StrPath
 from stoker._errors import DataError, PipelineError
-from stoker._fields import Field
+from stoker._fields import Audio, Field, Image, Video
 from stoker._loader import Loader
-from stoker._pipeline import expect, forms
+from stoker._pipeline import expect, filters, forms, packing
 from stoker._pipeline.blame import blame, mention, scalars
-from stoker._pipeline.document import MOST_BYTES, Entries, Mistake, Node, Scalar, parse
+from stoker._pipeline.document import MOST_BYTES, Entries, Items, Mistake, Node, Scalar, parse
 from stoker._pipeline.forms import Arguments, Choice, Either, Given, ListOf, Parameter, Place, Schema
 from stoker._pipeline.hints import arguments_of
 from stoker._pipeline.scalars import nearest, plain_value, suggestion
@@ -41,7 +41,8 @@ def _pipeline_form() -> Arguments:
     }
     loader = arguments_of(Loader)
     rest = {name: parameter for name, parameter in loader.parameters.items() if name not in own}
-    return replace(loader, parameters=own | rest | {"expect": expect.PARAMETER})
+    others = {"filter": filters.PARAMETER, "pack": packing.PARAMETER, "expect": expect.PARAMETER}
+    return replace(loader, parameters=own | rest | others)
 
 
 def schema() -> Schema:
@@ -52,7 +53,12 @@ def schema() -> Schema:
 
 
 class PipelineFile:
-    """Checked as far as it can be without its data. Relative paths start from the folder of `path`."""
+    """Checked as far as it can be without its data. Relative paths start from the folder of `path`.
+
+    Attributes:
+        filter: The conditions on rows, each with its column. `filters.sift` applies them to any rows.
+        pack: Keyword arguments of `stoker.pack`.
+    """
 
     def __init__(self, content: bytes, path: StrPath) -> None:
         self._path = os.fsdecode(path)
@@ -65,6 +71,8 @@ class PipelineFile:
             _check_version(root)
             self._root = root
             self._arguments: dict[str, Any] = _pipeline_form().read(root, self._place).arguments
+            self.filter = self._conditions()
+        self.pack: dict[str, Any] = self._arguments.pop("pack", {})
         del self._arguments["version"]
         self.expect: dict[str, expect.Expectation] = self._arguments.pop("expect", {})
 
@@ -90,6 +98,30 @@ class PipelineFile:
         return [name for each in named for name in ([each] if isinstance(each, str) else each)]
 
     def data(self) -> Dataset:
+        """The rows that meet the filter."""
+        data = self.unfiltered_data()
+        with self._reporting():
+            return filters.filtered(data, self.filter)
+
+    def unfiltered_data(self) -> Dataset:
+        """No media file is opened, but the filter is checked against the columns."""
+        data = self._joined()
+        with self._reporting():
+            filters.check_columns(data, self.filter)
+        return data
+
+    def _conditions(self) -> list[filters.Condition]:
+        conditions: list[filters.Condition] = self._arguments.pop("filter", [])
+        media = (field.column for field in self.fields.values() if isinstance(field, Video | Image | Audio))
+        usual = next(media, None)
+        for position, condition in enumerate(conditions):
+            if condition.column is None:
+                if usual is None:
+                    raise filters.Misfit(position, "no field reads media, so say which column to probe")
+                conditions[position] = replace(condition, column=usual)
+        return conditions
+
+    def _joined(self) -> Dataset:
         given, node = self._arguments["data"], self._root.values["data"]
         with self._reporting():
             if not isinstance(given, list):
@@ -146,6 +178,10 @@ class PipelineFile:
             yield
         except Mistake as mistake:
             raise PipelineError(self._path, mistake.node.line, mistake.reason) from None
+        except filters.Misfit as misfit:
+            conditions = self._root.values["filter"]
+            assert isinstance(conditions, Items)
+            raise PipelineError(self._path, conditions.items[misfit.position].line, str(misfit)) from None
 
 
 def _check_version(root: Entries) -> None:

@@ -3,6 +3,7 @@
 import collections.abc
 import functools
 import inspect
+import keyword
 import os
 import re
 import types
@@ -87,13 +88,25 @@ def _single_form(hint: Any) -> Form | None:
 
 
 @functools.cache
-def arguments_of(target: Callable[..., Any]) -> Arguments:
+def arguments_of(target: Callable[..., Any], **absent: type) -> Arguments:
+    """`absent` stands in for the classes that its hints name, but that are not imported."""
     described = _described(target)
     parameters = {
         name: _parameter(own.annotation, own.default is own.empty, described.get(name), own.default)
-        for name, own in inspect.signature(target, eval_str=True).parameters.items()
+        for name, own in inspect.signature(target, eval_str=True, locals=absent).parameters.items()
     }
     return Arguments(target.__name__, _summary(target), parameters)
+
+
+def keywords_of(form: Arguments, make: Callable[..., Any]) -> Arguments:
+    """For a call that is made on reading. A file writes `as` where Python must write `as_`."""
+
+    def call(**given: Any) -> Any:
+        return make(**{name + "_" * keyword.iskeyword(name): given[name] for name in given})
+
+    return replace(
+        form, parameters={name.rstrip("_"): own for name, own in form.parameters.items()}, make=call
+    )
 
 
 def _parameter(hint: Any, required: bool, description: str | None, default: Any = None) -> Parameter:

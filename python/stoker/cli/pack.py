@@ -2,49 +2,56 @@
 
 import argparse
 import time
+from typing import Any
 
 import stoker as sk
 from stoker._pack.report import errors_as_dicts
+from stoker._storage import Storage
 from stoker._wording import duration, listed_errors
 from stoker.cli.outcome import Outcome, UsageError
+from stoker.cli.pipeline import is_yaml, read_file
 from stoker.cli.progress import Progress
 from stoker.cli.stores import add_store_options, stopping_gently, storage_from
+
+# A flag that is given replaces a pipeline file's setting.
+_SETTINGS = (
+    *("as_", "short_side", "stride", "quality", "media", "shard_size"),
+    *("append", "on_changed", "on_error", "max_errors"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a folder, a manifest, shards, a table or a pack, by path or URL")
+    add("source", metavar="SOURCE", help="a folder, a manifest, shards, a table, a pack or a pipeline file")
     add("dest", metavar="DEST", help="a folder or a URL that is new, empty or a pack")
     add("--short-side", type=int, metavar="N", help="scale pictures down so that the shorter side is N")
     add("--stride", type=int, metavar="S", help="make clips at stride S cheaper still, in more space")
     add("--quality", type=float, metavar="Q", help="each video's least mean PSNR, in dB (default: 39)")
     add(
         "--as",
-        dest="form",
+        dest="as_",
         choices=("video", "frames", "copy"),
         help="encode again (the default), store a JPEG for each frame, or keep the original bytes",
     )
     add("--estimate", action="store_true", help="pack a sample, and say what the whole job would give")
-    add("--append", action="store_true", help="add the new files as a new version")
+    add("--append", action="store_true", default=None, help="add the new files as a new version")
     add(
         "--on-error",
         choices=("raise", "skip", "keep"),
-        default="raise",
         help="with bad files: make no version (the default), leave their rows out, or store them as they are",
     )
     add(
         "--on-changed",
         choices=("raise", "add", "skip"),
-        default="raise",
         help="with --append, for rows that name the files of packed rows but differ (default: raise)",
     )
-    add("--max-errors", type=float, default=0.05, metavar="SHARE", help="of the files (default: 0.05)")
+    add("--max-errors", type=float, metavar="SHARE", help="of the files (default: 0.05)")
     add("--media", action="append", metavar="COLUMN", help="a column that names files (default: detected)")
     add("--format", help="what SOURCE is, as for stoker.open (default: detected)")
     add("--root", help="what the relative paths in SOURCE resolve against")
     add("--threads", type=int, metavar="N", help="default: one for each core")
     add("--spark", action="store_true", help="write the shards as Spark tasks, as under spark-submit")
-    add("--shard-size", default="512MiB", metavar="SIZE", help="default: 512MiB")
+    add("--shard-size", metavar="SIZE", help="default: 512MiB")
     add_store_options(parser)
 
 
@@ -55,28 +62,20 @@ def run(arguments: argparse.Namespace) -> Outcome:
     try:
         with Progress() as progress, stopping_gently():
             progress.show(0, "reading the source, and looking for what is packed already")
-            data = sk.open(
-                arguments.source, format=arguments.format, root=arguments.root, storage=reader._options
-            )
+            data, settings = _source(arguments, reader)
+            settings |= {name: given for name in _SETTINGS if (given := getattr(arguments, name)) is not None}
             report = sk.pack(
                 data,
                 arguments.dest,
-                short_side=arguments.short_side,
-                stride=arguments.stride,
-                quality=arguments.quality,
-                as_=arguments.form,
+                **settings,
                 estimate=arguments.estimate,
-                append=arguments.append,
-                media=arguments.media,
-                on_error=arguments.on_error,
-                on_changed=arguments.on_changed,
-                max_errors=arguments.max_errors,
                 threads=arguments.threads,
                 spark=arguments.spark,
-                shard_size=arguments.shard_size,
                 storage=writer._options,
                 progress=_ProgressLine(progress),
             )
+    except sk.PipelineError:
+        raise
     except ValueError as error:
         raise UsageError(error) from None
     except sk.DataError as error:
@@ -86,6 +85,17 @@ def run(arguments: argparse.Namespace) -> Outcome:
         facts = {"version": None, "failure": verdict, "errors": errors_as_dicts(errors)}
         return Outcome(facts, f"{verdict}:{listed_errors(errors)}", failed=True)
     return Outcome(report.to_dict(), str(report))
+
+
+def _source(arguments: argparse.Namespace, reader: Storage) -> tuple[sk.Dataset, dict[str, Any]]:
+    """The rows, and a pipeline file's settings."""
+    source = arguments.source
+    if not is_yaml(source):
+        return sk.open(source, format=arguments.format, root=arguments.root, storage=reader._options), {}
+    if arguments.format or arguments.root or arguments.source_option:
+        raise UsageError(f"{source}: give a pipeline's format, root and storage under its data")
+    file = read_file(source)
+    return file.data(), dict(file.pack)
 
 
 class _ProgressLine:

@@ -10,11 +10,14 @@ import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import stoker as sk
 from stoker.cli.defaults import training_loader
 from stoker.cli.outcome import JobError, UsageError
+
+if TYPE_CHECKING:
+    from stoker._pipeline.file import PipelineFile
 
 Builder = Callable[[], contextlib.AbstractContextManager[sk.Loader]]
 
@@ -68,12 +71,16 @@ def batches(loader: sk.Loader) -> Iterator[tuple[Any, sk.BatchInfo]]:
         yield batch, info
 
 
-def _from_yaml(path: str) -> Builder:
+def read_file(path: str) -> "PipelineFile":
     from stoker._pipeline.file import PipelineFile
 
     if not Path(path).exists():
         raise UsageError(f"{path}: no such file")
-    file = PipelineFile.read(path)
+    return PipelineFile.read(path)
+
+
+def _from_yaml(path: str) -> Builder:
+    file = read_file(path)
     importlib.import_module(file.framework)
     return file.loader
 
