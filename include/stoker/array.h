@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -35,6 +36,8 @@ struct Array {
   DType dtype = DType::kUint8;
   Shape shape;
   std::shared_ptr<std::byte> data;
+  /// The CUDA device that `data` points into, if it is not in the host's memory. See gpu.h.
+  std::optional<int> gpu;
 
   /// Uninitialised, and aligned to 64 bytes.
   static Array allocate(DType dtype, Shape shape);

@@ -35,6 +35,12 @@ class StorageError : public Error {
   using Error::Error;
 };
 
+/// A GPU or its driver is missing, too old, out of memory or has failed. No error policy hides this.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A batch did not arrive in time.
 class TimeoutError : public Error {
  public:

@@ -158,6 +158,9 @@ struct Variable {
   std::string parameter;
 };
 
+/// With kNvdec, what the card cannot decode goes to the CPU. The pixels are the same either way.
+enum class VideoDecoder { kCpu, kNvdec };
+
 /// Clips from the video, the folder of frames or the still image that `column` names or holds.
 /// Ops take one draw for a whole clip. Several clips, copies and crops form one axis, in that order.
 struct Video {
@@ -177,6 +180,7 @@ struct Video {
   double folder_fps = 30;
   /// Which of its images are the frames, such as "img_*".
   std::optional<std::string> folder_pattern;
+  VideoDecoder decoder = VideoDecoder::kCpu;
 };
 
 struct Image {

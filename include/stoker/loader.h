@@ -82,6 +82,11 @@ struct LoaderOptions {
   /// Called for each sample, on several of the loader's threads at once. Collating is then the caller's: a
   /// field's `values` are one array only if the samples' arrays already lie in one.
   std::function<std::any(const Sample& sample, const Context& context)> map;
+  /// The CUDA device that the batches' values are delivered on; see gpu.h. Their `info` stays on the host.
+  /// With `map`, so do all values but those that are one array.
+  std::optional<int> gpu;
+  /// Fields whose values stay on the host even so.
+  std::vector<std::string> keep_on_host;
   /// Where it counts. By default a new one; that of an earlier loader carries its figures on.
   std::shared_ptr<Monitor> monitor;
 };

@@ -79,6 +79,29 @@ struct Workload {
   double needed_short_side = 0;  ///< Below this, its crop would have to be enlarged.
 };
 
+/// Of a loader that delivers to a GPU or decodes on one.
+struct GpuStats {
+  int number = 0;
+  std::string name;
+  /// The share of the time in which any kernel ran, of any process. Nothing if NVML does not say.
+  std::optional<double> utilization;
+  // All that Stoker holds for this GPU in this process, but for NVDEC's own surfaces.
+  std::int64_t memory_bytes = 0;
+  std::int64_t peak_memory_bytes = 0;
+  std::int64_t pinned_bytes = 0;
+
+  std::int64_t transfer_bytes = 0;
+  /// By the GPU's clock, from the start of a batch's first copy to the end of its last.
+  double transfer_seconds = 0;
+  std::int64_t nvdec_clips = 0;
+  /// Asked of NVDEC and decoded on the CPU, and why the latest was.
+  std::int64_t nvdec_fallback_clips = 0;
+  std::string nvdec_fallback_reason;
+  // Of Tensor fields, by the way that they took.
+  std::int64_t cufile_bytes = 0;
+  std::int64_t staged_bytes = 0;
+};
+
 struct Stats {
   /// Nothing until start-up is over.
   std::optional<Verdict> verdict;
@@ -118,6 +141,7 @@ struct Stats {
   Workload workload;
   /// Of the whole run, the slowest first.
   std::vector<SlowFile> slowest_files;
+  std::optional<GpuStats> gpu;
 
   int threads = 0;
   /// This rank's share of the cores that stood idle.

@@ -46,6 +46,12 @@ enum class Count {
   kSourcePixels,
   kShortSide,
   kNeededShortSide,
+  kTransferBytes,
+  kTransferSeconds,
+  kNvdecClips,
+  kNvdecFallbackClips,
+  kCuFileBytes,
+  kStagedBytes,
   kEnd
 };
 

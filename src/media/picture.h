@@ -13,7 +13,7 @@ enum class ColourModel { kYuv, kGrey, kRgb };
 
 struct ColourSpace {
   ColourModel model = ColourModel::kYuv;
-  /// Above 8, each sample is the low bits of a native 16-bit word.
+  /// Above 8, each sample is the low bits of a native 16-bit word; in a GPU's memory, the high bits.
   int bit_depth = 8;
   bool full_range = false;
   /// The shares of red and blue in luma. The defaults are BT.601's.
@@ -34,6 +34,8 @@ struct PictureFormat {
 struct Plane {
   const std::uint8_t* data = nullptr;
   std::ptrdiff_t stride_bytes = 0;
+  /// Only in a GPU's memory, where U and V may take turns in one plane.
+  int step_bytes = 0;
 };
 
 /// A view of Y, U, V; of Y alone; or of R, G, B. It owns nothing.
