@@ -27,13 +27,33 @@ recipe_liburing() {
   make ENABLE_SHARED=0 install
 }
 
+# Its own `install` ignores DESTDIR, and wants the programs and a shared library.
+recipe_isal() {
+  local prefix=$DESTDIR/usr/local version
+  version=$(sed -n 's/^version ?= //p' make.inc)
+  make -f Makefile.unx CC="$CC $CFLAGS" units="erasure_code raid crc igzip mem" lib isa-l.h
+  install -D -m 644 bin/isa-l.a "$prefix/lib/libisal.a"
+  install -D -m 644 -t "$prefix/include/isa-l" include/*.h
+  install -m 644 isa-l.h "$prefix/include"
+  sed -E "s,@(exec_)?prefix@,/usr/local,; s,@(lib|include)dir@,/usr/local/\1,; s,@VERSION@,$version," libisal.pc.in \
+    >"$prefix/lib/pkgconfig/libisal.pc"
+}
+
+# The library alone. Without root it mounts through the system's fusermount3: in `bindir`, or else on the PATH.
+recipe_libfuse() {
+  meson setup .build --buildtype=release --default-library=static --libdir=lib --bindir=/usr/bin \
+    -D{utils,examples,tests,enable-io-uring}=false -Ddisable-libc-symbol-version=true
+  meson install -C .build
+}
+
 recipe_expat() { with_cmake -S expat -DEXPAT_BUILD_{TOOLS,EXAMPLES,TESTS,DOCS}=OFF -DEXPAT_DEV_URANDOM=ON; }
 
 recipe_highway() { with_cmake -DHWY_ENABLE_{CONTRIB,EXAMPLES,TESTS}=OFF; }
 
+# It finds the GPUs in /sys, which --disable-io or --disable-pci would take away.
 recipe_hwloc() {
   CFLAGS+=" -O2 -ffile-prefix-map=$PWD=." ./configure --enable-static \
-    --disable-{shared,io,pci,libxml2,libudev,cairo,plugins}
+    --disable-{shared,libxml2,libudev,cairo,plugins,opencl,cuda,nvml,rsmi,levelzero,gl}
   make -C include install
   make -C hwloc install
   install -D -m 644 hwloc.pc "$DESTDIR/usr/local/lib/pkgconfig/hwloc.pc"

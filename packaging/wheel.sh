@@ -9,7 +9,6 @@ toolchain=(gxx_impl_linux-64=14.4.0 binutils_impl_linux-64=2.46.1 sysroot_linux-
 build_tools=(scikit-build-core==1.2.1 nanobind==3.1.0 "auditwheel>=6,<7" patchelf)
 # From this version on, one wheel serves all through Python's stable ABI.
 stable_python=3.12
-jobs=$(nproc)
 
 list_sources() { grep -v '^#' "$root/packaging/sources.txt"; }
 
@@ -36,41 +35,56 @@ use_toolchain() {
   unset CPPFLAGS LDFLAGS PKG_CONFIG_PATH CMAKE_PREFIX_PATH PYTHONPATH
 }
 
+download() {
+  /usr/lib/apt/apt-helper -qq -o APT::Sandbox::User="$(id -un)" download-file "$1" "$2.unfinished" "SHA256:$3" &&
+    mv "$2.unfinished" "$2"
+}
+
 need_source() {
-  local path=$1 sha256=$2 file=$cache/sources/${1##*/} mirror
+  local path=$1 sha256=$2 makers_address=${3:-} file=$cache/sources/${1##*/} mirror address
   mkdir -p "$cache/sources"
   if [ ! -f "$file" ]; then
     # shellcheck disable=SC2016
     mirror=${STOKER_DEBIAN_MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)}
     [ -n "$mirror" ] || fail "apt knows no Debian mirror: run apt-get update, or name one in STOKER_DEBIAN_MIRROR"
-    /usr/lib/apt/apt-helper -qq -o APT::Sandbox::User="$(id -un)" download-file \
-      "${mirror%/}/$path" "$file.unfinished" "SHA256:$sha256" ||
-      fail "cannot get $path. If the mirror has dropped it, take it from Debian's snapshot archive and save it as $file"
-    mv "$file.unfinished" "$file"
+    for address in "${mirror%/}/$path" $makers_address; do
+      if download "$address" "$file" "$sha256"; then break; fi
+    done
+    [ -f "$file" ] || fail "cannot get $path. Take it from Debian's snapshot archive, and save it as $file"
   fi
   sha256sum --check --status <<<"$sha256  $file" || fail "$file: its SHA-256 is not $sha256"
 }
 
+# confined FOLDER COMMAND...: runs it in FOLDER, and lets it write only there and under $DESTDIR. An install rule that
+# ignores DESTDIR would otherwise overwrite the system's libraries when run as root.
+confined() {
+  local folder=$1 sandbox=(bwrap --ro-bind / / --dev /dev --die-with-parent)
+  shift
+  mkdir -p "$folder/.tmp"
+  if "${sandbox[@]}" true 2>/dev/null; then
+    TMPDIR=$folder/.tmp "${sandbox[@]}" --bind "$folder" "$folder" --bind "$DESTDIR" "$DESTDIR" --chdir "$folder" "$@"
+  else
+    echo "No namespaces can be made here, so this is not confined."
+    (cd "$folder" && "$@")
+  fi
+}
+
 need_library() {
-  local name=$1 version=$2 licence_files=$4 path=$5 sha256=$6 work=$cache/work/$1 made_from
+  local name=$1 version=$2 licence_files=$4 path=$5 sha256=$6 work=$cache/work/$1 libraries=$cache/libraries made_from
   made_from="$sha256 ${toolchain[*]} $CFLAGS $(declare -f "recipe_$name")"
-  need_source "$path" "$sha256"
-  if is_current "$cache/libraries/.$name-made-from" "$made_from"; then return; fi
+  need_source "${@:5}"
+  if is_current "$libraries/.$name-made-from" "$made_from"; then return; fi
   step "Building $name $version"
-  rm -rf "$work" "$cache/libraries/.$name-made-from"
-  mkdir -p "$work" "$cache/libraries/licenses/$name"
-  tar --extract --file "$cache/sources/${path##*/}" --directory "$work" --strip-components=1
-  # In the background and waited for: on the left of `||`, the recipe would go on after an error.
-  (
-    cd "$work"
-    export DESTDIR=$cache/libraries
-    export CPATH=$DESTDIR/usr/local/include LDFLAGS=-L$DESTDIR/usr/local/lib
-    "recipe_$name"
-    # shellcheck disable=SC2086
-    cp ${licence_files//,/ } "$DESTDIR/licenses/$name"
-  ) </dev/null >"$work.log" 2>&1 &
-  wait $! || { tail -n 30 "$work.log" >&2; fail "$name did not build: see $work.log"; }
-  echo "$made_from" >"$cache/libraries/.$name-made-from"
+  rm -rf "$work" "$libraries/.$name-made-from"
+  mkdir -p "$work" "$libraries/licenses/$name"
+  tar --extract --no-same-owner --file "$cache/sources/${path##*/}" --directory "$work" --strip-components=1
+  # shellcheck disable=SC2016
+  DESTDIR=$libraries CPATH=$libraries/usr/local/include LDFLAGS=-L$libraries/usr/local/lib \
+    confined "$work" bash -euo pipefail -c '. "$0"; "recipe_$1"' "$root/packaging/recipes.sh" "$name" \
+    </dev/null >"$work.log" 2>&1 || { tail -n 30 "$work.log" >&2; fail "$name did not build: see $work.log"; }
+  # shellcheck disable=SC2086
+  (cd "$work" && cp ${licence_files//,/ } "$libraries/licenses/$name")
+  echo "$made_from" >"$libraries/.$name-made-from"
   rm -rf "$work"
 }
 
@@ -117,7 +131,7 @@ build_wheel() {
   PATH=${python%/*}:$PATH auditwheel repair --plat manylinux_2_17_x86_64 --wheel-dir "$root/dist" "$unchecked"/*.whl
 }
 
-# All that it takes to link a changed FFmpeg in, which the LGPL asks to be offered with the wheels.
+# All that it takes to link a changed FFmpeg or libfuse in, which the LGPL asks to be offered with the wheels.
 bundle_sources() {
   local version name archives
   version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$root/pyproject.toml")
@@ -137,7 +151,7 @@ build_wheels() {
     *) fail "$1: give a version of Python from 3.10 on, such as 3.11" ;;
   esac
   [ "$(uname -m)" = x86_64 ] || fail "the wheel is built on and for x86-64 alone. Here, use: pip install ."
-  need_packages bzip2 ccache cmake make meson nasm ninja-build perl pkg-config xz-utils
+  need_packages bubblewrap bzip2 ccache cmake make meson nasm ninja-build perl pkg-config xz-utils
   use_toolchain
   need_libraries
   for python in "${pythons[@]}"; do build_wheel "$python"; done

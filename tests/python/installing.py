@@ -18,20 +18,24 @@ def outside_the_checkout(**variables):
     return {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | variables
 
 
-def new_environment(folder, *requirements, **variables):
+def new_environment(folder, *requirements, python=sys.executable, **variables):
     """Installs into a new virtual environment, and returns its Python."""
-    run(sys.executable, "-m", "venv", folder, env=outside_the_checkout())
+    run(python, "-m", "venv", folder, env=outside_the_checkout())
     run(folder / "bin/pip", "install", *requirements, env=outside_the_checkout(**variables))
     return folder / "bin/python"
 
 
-def conda_ffmpeg(version):
-    """The prefix of conda-forge's FFmpeg of this version, which is installed at the first call."""
-    prefix = ROOT / f"build/ffmpeg-{version}"
-    if not (prefix / "bin/ffmpeg").exists():
-        script = 'root=$1; . "$root/scripts/setup.sh"; conda_create "$2" "$3"'
-        run("bash", "-ec", script, "bash", ROOT, prefix, f"ffmpeg={version}.*=gpl*")
+def conda_prefix(name, *packages):
+    """A folder with these packages of conda-forge, which are installed at the first call."""
+    prefix = ROOT / "build" / name
+    if not (prefix / "conda-meta").exists():
+        script = 'root=$0; . "$root/scripts/setup.sh"; conda_create "$@"'
+        run("bash", "-ec", script, ROOT, prefix, *packages)
     return prefix
+
+
+def conda_ffmpeg(version):
+    return conda_prefix(f"ffmpeg-{version}", f"ffmpeg={version}.*=gpl*", "fmt>=11")
 
 
 def assert_frame_tests_pass(python, ffmpeg_prefix):

@@ -41,11 +41,15 @@ def test_pip_install(numbered, tmp_path, source):
 
 
 @pytest.mark.slow
-def test_pip_install_against_ffmpeg_8(tmp_path):
+def test_pip_install_against_ffmpeg_8_and_a_recent_fmt(tmp_path):
     prefix = conda_ffmpeg(8)
-    python = new_environment(tmp_path, ROOT, PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
+    quickly = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-Og"
+    places = {"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig", "fmt_DIR": f"{prefix}/lib/cmake/fmt"}
+    python = new_environment(tmp_path, ROOT, quickly, **places)
     [extension] = tmp_path.glob("lib/*/site-packages/stoker/_core.*.so")
-    assert f"=> {prefix}/lib/libavcodec.so.62 " in run("ldd", extension)
+    libraries = run("ldd", extension)
+    assert f"=> {prefix}/lib/libavcodec.so.62 " in libraries
+    assert f"=> {prefix}/lib/libfmt.so." in libraries
     assert_frame_tests_pass(python, prefix)
 
 

@@ -14,7 +14,15 @@ from pathlib import Path
 
 import pytest
 from fault_proxy import FaultProxy
-from installing import ROOT, assert_frame_tests_pass, conda_ffmpeg, new_environment, outside_the_checkout, run
+from installing import (
+    ROOT,
+    assert_frame_tests_pass,
+    conda_ffmpeg,
+    conda_prefix,
+    new_environment,
+    outside_the_checkout,
+    run,
+)
 from packs import videos_shown
 
 import stoker as sk
@@ -26,7 +34,7 @@ SOURCES = {
     for fields in map(str.split, (ROOT / "packaging/sources.txt").read_text().splitlines())
     if fields[0] != "#"
 }
-HIDDEN_LIBRARIES = ["av*", "sw*", "dav1d", "curl*", "jpeg", "hwy", "hwloc", "uring", "fmt", "utf8proc"]
+HIDDEN_LIBRARIES = "av* sw* dav1d curl* jpeg hwy hwloc uring fmt utf8proc isal fuse3"
 CERTIFICATE_PLACES = {
     "debian": "/etc/ssl/certs/ca-certificates.crt",
     "fedora": "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
@@ -35,12 +43,15 @@ CERTIFICATE_PLACES = {
 }
 
 
-@pytest.fixture(scope="module")
-def wheel():
-    minor = sys.version_info.minor
+def build_wheel(minor):
     run(ROOT / "run", "wheel", f"3.{minor}")
     [path] = (ROOT / "dist").glob(f"stoker-{sk.__version__}-cp3{min(minor, 12)}-*.whl")
     return path
+
+
+@pytest.fixture(scope="module")
+def wheel():
+    return build_wheel(sys.version_info.minor)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +68,9 @@ def extension(python):
 @pytest.fixture(scope="module")
 def bare(python):
     """Runs Python where FFmpeg and the other libraries are empty files, and /etc holds only `etc`."""
-    libraries = [path for name in HIDDEN_LIBRARIES for path in Path("/usr/lib").glob(f"*/lib{name}.so*")]
+    libraries = [
+        path for name in HIDDEN_LIBRARIES.split() for path in Path("/usr/lib").glob(f"*/lib{name}.so*")
+    ]
     hidden = {path.resolve() for path in [*libraries, *Path("/usr/bin").glob("ffmpeg")]}
     sandbox = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", "/etc", "--tmpfs", ROOT / "python"]
     sandbox += [part for path in hidden for part in ("--ro-bind", "/dev/null", path)]
@@ -108,6 +121,32 @@ def test_the_licences_and_the_sources_come_with_it(wheel, extension):
         for source in SOURCES.values():
             archive = sources.extractfile(f"{top}/build/wheel/sources/{source['archive']}")
             assert hashlib.sha256(archive.read()).hexdigest() == source["sha256"]
+
+
+def test_trimming_kept_what_only_other_machines_use(extension):
+    strings = set(extension.read_bytes().split(b"\0"))
+    for codec in ["h264", "hevc", "av1", "vp8", "vp9", "mpeg1", "mpeg2", "mpeg4", "vc1", "mjpeg"]:
+        assert f"{codec}_nvdec".encode() in strings
+    assert b"/sys/bus/pci/slots/" in strings  # hwloc's search for PCI devices, which finds a GPU's node.
+
+
+@pytest.mark.parametrize("minor", [10, 12, 14], ids="3.{}".format)
+def test_other_pythons_load_batches(minor, numbered, tmp_path):
+    wheel = build_wheel(minor)
+    assert ("-abi3-" in wheel.name) == (minor >= 12)
+    python = conda_prefix(f"python-3.{minor}", f"python=3.{minor}", "pip") / "bin/python"
+    python = new_environment(tmp_path, wheel, python=python)
+    script = """
+import sys
+sys.path.append(sys.argv[1])
+import stoker as sk
+from videos import read_numbers
+fields = {"video": sk.Video("path", sk.At([7, 30]))}
+batch = next(iter(sk.Loader(sk.open([sys.argv[2]]), fields, map=lambda sample: sample)))
+print(read_numbers(batch["video"][0])[1].tolist())
+"""
+    arguments = ["-c", script, ROOT / "tests/python", numbered[3]]
+    assert run(python, *arguments, env=outside_the_checkout()) == "[7, 30]\n"
 
 
 def test_the_frame_tests_pass(wheel, tmp_path):
