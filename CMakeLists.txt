@@ -6,6 +6,7 @@ option(STOKER_TESTS "Build the C++ tests" OFF)
 option(STOKER_BENCHMARKS "Build the native benchmarks" OFF)
 option(STOKER_EXAMPLES "Build the C++ example" OFF)
 option(STOKER_FUZZERS "Build the fuzzers (needs Clang)" OFF)
+option(STOKER_PRECOMPILE "Precompile the commonest headers, which hides missing includes" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -29,6 +30,12 @@ target_include_directories(stoker
   PRIVATE src)
 target_link_libraries(stoker PRIVATE ${STOKER_DEPENDENCIES})
 set_target_properties(stoker PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
+if(STOKER_PRECOMPILE)
+  set(common_headers <algorithm> <array> <atomic> <bit> <charconv> <chrono> <cmath> <condition_variable> <cstring>
+    <deque> <filesystem> <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span> <stdexcept> <string>
+    <thread> <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h>)
+  target_precompile_headers(stoker PRIVATE ${common_headers})
+endif()
 
 # For the tests, fuzzers and benchmarks, which also reach behind the public API.
 add_library(stoker_internal INTERFACE)

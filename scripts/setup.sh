@@ -3,6 +3,8 @@
 
 venv=${STOKER_VENV:-$root/.venv}
 export PATH=$venv/bin:$PATH
+# nproc would take its answer from OMP_NUM_THREADS, which training machines often set to 1.
+jobs=$(env -u OMP_NUM_THREADS nproc)
 
 build_packages=(g++ cmake ninja-build pkg-config python3-dev python3-venv libavcodec-dev libavformat-dev
   libavutil-dev libswresample-dev libswscale-dev libfmt-dev libhwloc-dev libhwy-dev libjpeg-dev libutf8proc-dev
@@ -11,6 +13,30 @@ build_packages=(g++ cmake ninja-build pkg-config python3-dev python3-venv libavc
 
 step() { printf '\n== %s\n' "$*" >&2; }
 fail() { printf 'run: %s\n' "$*" >&2; exit 1; }
+
+# alongside "JOB" COMMAND...: runs both at once, and fails when either does. What JOB prints follows the rest.
+alongside() {
+  local log job status=0
+  log=$(mktemp)
+  set -m # A process group of its own, so that all of it can be ended when COMMAND fails.
+  $1 </dev/null >"$log" 2>&1 &
+  job=$!
+  set +m
+  # shellcheck disable=SC2064
+  trap "kill -- -$job 2>/dev/null || true; rm -f ${log@Q}" EXIT
+  "${@:2}"
+  wait "$job" || status=$?
+  trap - EXIT
+  cat "$log"
+  rm "$log"
+  return "$status"
+}
+
+# For a job of `alongside`: it gets a core only while nothing else wants it, so tests keep their timing.
+on_idle_cores() {
+  chrt --idle --pid 0 "$BASHPID" || renice 19 "$BASHPID" || true
+  "$@"
+}
 
 as_root() {
   if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
@@ -62,14 +88,19 @@ need_prometheus() {
   done
 }
 
-build_preset() {
+configure_preset() {
   step "Building $1"
   cmake -S "$root" --preset "$@" --log-level=WARNING >/dev/null
-  cmake --build "$root/build/$1" --parallel "$(nproc)"
 }
 
-# The extension is built in the source tree, where an editable install finds it.
-build_package() {
+build_targets() { cmake --build "$root/build/$1" --parallel "$jobs" --target "${@:2}"; }
+
+build_preset() {
+  configure_preset "$@"
+  build_targets "$1" all
+}
+
+need_environment() {
   need_packages "${build_packages[@]}"
   if [ ! -x "$venv/bin/stoker" ] || [ "$root/pyproject.toml" -nt "$venv/bin/stoker" ]; then
     step "Making the Python environment $venv"
@@ -77,5 +108,10 @@ build_package() {
     need_python_packages "nanobind>=3,<4"
     need_python_packages --editable "$root" --config-settings=wheel.cmake=false
   fi
+}
+
+# The extension is built in the source tree, where an editable install finds it.
+build_package() {
+  need_environment
   build_preset release -DPython_EXECUTABLE="$venv/bin/python"
 }
