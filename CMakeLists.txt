@@ -20,6 +20,10 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 
 include(GNUInstallDirs)
 include(cmake/stoker-dependencies.cmake)
+if(fmt_VERSION VERSION_GREATER_EQUAL 12)
+  # Keeps fmt::format in <fmt/core.h>, which in older versions compiles much faster than <fmt/format.h>.
+  add_compile_definitions(FMT_DEPRECATED_HEAVY_CORE)
+endif()
 
 file(GLOB_RECURSE stoker_sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(stoker STATIC ${stoker_sources})
