@@ -17,6 +17,9 @@ enum class LocalReads {
   kBuffered,  ///< Through the page cache.
   kDirect,    ///< With O_DIRECT, for data far larger than memory.
   kMapped,    ///< With mmap, for data that fits.
+  /// For large files that are read or written once, such as checkpoints. Long reads of what the page cache
+  /// lacks go around it, and so do long writes from page-aligned memory.
+  kBulk,
 };
 
 struct HttpOptions {

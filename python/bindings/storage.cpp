@@ -281,7 +281,8 @@ void bind_storage(nb::module_& module) {
   nb::enum_<LocalReads>(module, "LocalReads")
       .value("buffered", LocalReads::kBuffered)
       .value("direct", LocalReads::kDirect)
-      .value("mmap", LocalReads::kMapped);
+      .value("mmap", LocalReads::kMapped)
+      .value("bulk", LocalReads::kBulk);
   nb::enum_<S3Options::Addressing>(module, "Addressing")
       .value("auto", S3Options::Addressing::kAuto)
       .value("path", S3Options::Addressing::kPath)

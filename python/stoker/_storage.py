@@ -39,7 +39,7 @@ class StorageOptions(TypedDict, total=False):
     headers: Mapping[str, str]
     retries: int
     timeout: float
-    local: Literal["buffered", "direct", "mmap"]
+    local: Literal["buffered", "direct", "mmap", "bulk"]
     fsspec: Mapping[str, Any]
 
 

@@ -3,9 +3,13 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <chrono>
 #include <cstring>
 #include <filesystem>
 #include <system_error>
@@ -20,6 +24,7 @@ namespace stoker {
 namespace {
 
 constexpr int kPopulateForReading = 22;  // MADV_POPULATE_READ, which older headers lack.
+constexpr int kOnlyIfCached = 8;         // RWF_NOWAIT, likewise.
 
 [[noreturn]] void fail_to_open(const std::string& path, int code) {
   const std::string cause = std::generic_category().message(code);
@@ -59,7 +64,7 @@ Descriptor open_regular_file(const std::string& path) {
 class LocalFile final : public ByteSource {
  public:
   LocalFile(Descriptor file, std::string path, LocalReads reads)
-      : path_(std::move(path)), file_(std::move(file)) {
+      : path_(std::move(path)), file_(std::move(file)), bulk_(reads == LocalReads::kBulk) {
     ::fstat(file_.get(), &status_);
     direct_ = reads == LocalReads::kDirect && ::fcntl(file_.get(), F_SETFL, O_DIRECT) == 0;
     if (reads == LocalReads::kMapped)
@@ -108,6 +113,7 @@ class LocalFile final : public ByteSource {
   void read_many(std::span<const Read> reads) const override {
     std::vector<Read> left = within(size(), reads);
     std::erase_if(left, [&](const Read& read) { return copy_from_mapping(read.offset, read.out); });
+    if (bulk_) read_around_cache(left);
     if (!read_batch(file_.get(), direct_, left, path_)) fail_as_changed(path_);
   }
 
@@ -118,6 +124,36 @@ class LocalFile final : public ByteSource {
   }
 
  private:
+  // Makes the long reads that the page cache cannot serve, and leaves the others in `reads`.
+  void read_around_cache(std::vector<Read>& reads) const {
+    const auto is_long = [](const Read& read) { return read.out.size() >= kBulkBytes; };
+    if (std::none_of(reads.begin(), reads.end(), is_long)) return;
+    // O_DIRECT belongs to the open file, which other threads are using.
+    const Descriptor again(
+        ::open(fmt::format("/proc/self/fd/{}", file_.get()).c_str(), O_RDONLY | O_CLOEXEC));
+    if (!again || ::posix_fadvise(again.get(), 0, 0, POSIX_FADV_RANDOM) != 0) return;
+    const auto cold = std::stable_partition(reads.begin(), reads.end(), [&](const Read& read) {
+      return !is_long(read) || seems_cached(again.get(), read);
+    });
+    if (cold == reads.end() || ::fcntl(again.get(), F_SETFL, O_DIRECT) != 0) return;
+    if (!read_batch(again.get(), /*direct=*/true, {cold, reads.end()}, path_)) fail_as_changed(path_);
+    reads.erase(cold, reads.end());
+  }
+
+  // mincore() answers only those who may write the file. Asking for a byte may bring its page in, so each
+  // look is at other pages; and a fast disk may deliver one within the call, so there are several.
+  static bool seems_cached(int file, const Read& read) {
+    constexpr std::uint64_t kLooks = 3;
+    const std::uint64_t stretch = read.out.size() / kLooks;
+    const std::uint64_t jitter = std::chrono::steady_clock::now().time_since_epoch().count() * 4099U;
+    for (std::uint64_t look = 0; look < kLooks; ++look) {
+      const iovec byte{read.out.data(), 1};
+      const std::uint64_t offset = read.offset + look * stretch + jitter % stretch;
+      if (::syscall(SYS_preadv2, file, &byte, 1, offset, 0, kOnlyIfCached) != 1) return false;
+    }
+    return true;
+  }
+
   // Touching a page that the file has lost, or that the disk cannot give, would kill the process. So the
   // kernel is asked for the pages first, and what it refuses is left to an ordinary read and its errors.
   bool copy_from_mapping(std::uint64_t offset, std::span<std::byte> out) const {
@@ -133,6 +169,7 @@ class LocalFile final : public ByteSource {
 
   std::string path_;
   Descriptor file_;
+  bool bulk_;
   struct stat status_ {};
   bool direct_ = false;
   void* mapping_ = MAP_FAILED;

@@ -11,6 +11,9 @@
 
 namespace stoker {
 
+/// What LocalReads::kBulk counts as long.
+constexpr std::size_t kBulkBytes = 1 << 20;
+
 std::shared_ptr<ByteSource> open_local_file(std::string path, LocalReads reads);
 
 /// The regular file that `file` is open on, read through the page cache.

@@ -74,11 +74,12 @@ class FolderLock {
 // on NFS, it has a hidden one.
 class LocalSink final : public ByteSink {
  public:
-  LocalSink(std::string path, WriteOptions options)
+  LocalSink(std::string path, WriteOptions options, bool bulk)
       : path_(std::move(path)),
         name_(fs::path(path_).filename()),
         options_(std::move(options)),
-        folder_(open_or_make_folder(fs::path(path_).parent_path(), path_)) {
+        folder_(open_or_make_folder(fs::path(path_).parent_path(), path_)),
+        bulk_(bulk) {
     std::random_device entropy;
     hidden_name_ = fmt::format(".stoker-{:08x}{:08x}.part", entropy(), entropy());
     if (::access("/proc/self/fd", X_OK) == 0)
@@ -97,6 +98,7 @@ class LocalSink final : public ByteSink {
 
   void write(std::span<const std::byte> bytes) override {
     poll_interrupt();
+    if (bulk_) bytes = bytes.subspan(write_around_cache(bytes));
     if (!write_fully(file_.get(), size_, bytes)) fail(path_, "written");
     size_ += bytes.size();
     // The disk works while more is made, which leaves little for the commit to wait for.
@@ -120,6 +122,19 @@ class LocalSink final : public ByteSink {
 
  private:
   static constexpr std::uint64_t kFlushBytes = 16 << 20;
+
+  // Returns how much it wrote. A failure is left to the ordinary write that follows, and to its errors.
+  std::size_t write_around_cache(std::span<const std::byte> bytes) {
+    constexpr std::size_t kPage = 4096;
+    const bool aligned = (size_ | reinterpret_cast<std::uintptr_t>(bytes.data())) % kPage == 0;
+    if (!aligned || bytes.size() < kBulkBytes || ::fcntl(file_.get(), F_SETFL, O_DIRECT) != 0) return 0;
+    const auto pages = bytes.first(bytes.size() / kPage * kPage);
+    bulk_ = write_fully(file_.get(), size_, pages);
+    if (::fcntl(file_.get(), F_SETFL, 0) != 0) fail(path_, "written");
+    if (!bulk_) return 0;
+    size_ += pages.size();
+    return pages.size();
+  }
 
   bool link_as(const std::string& name) const {
     if (named_) return ::linkat(folder_.get(), hidden_name_.c_str(), folder_.get(), name.c_str(), 0) == 0;
@@ -152,6 +167,7 @@ class LocalSink final : public ByteSink {
   std::string name_;
   WriteOptions options_;
   Descriptor folder_;
+  bool bulk_;
   Descriptor file_;
   std::string hidden_name_;
   bool named_ = false;
@@ -231,7 +247,7 @@ class LocalStorage final : public Storage {
   }
 
   std::unique_ptr<ByteSink> create(const std::string& location, const WriteOptions& options) const override {
-    return std::make_unique<LocalSink>(path_to_change(location), options);
+    return std::make_unique<LocalSink>(path_to_change(location), options, reads_ == LocalReads::kBulk);
   }
 
   void remove(const std::string& location) const override {

@@ -84,14 +84,16 @@ class Fsspec:
 
 
 LISTED = ["local", "file-url", "s3", "s3-virtual-host", "fsspec"]
-ALL = [*LISTED, "direct", "mmap", "http", "cached"]
+ALL = [*LISTED, "direct", "mmap", "bulk", "http", "cached"]
 
 
 @pytest.fixture
 def store(request, tmp_path):
     kind = request.param
-    if kind in ("local", "file-url", "direct", "mmap"):
-        made = Local(tmp_path, kind if kind in ("direct", "mmap") else "buffered", url=kind == "file-url")
+    if kind in ("local", "file-url", "direct", "mmap", "bulk"):
+        made = Local(
+            tmp_path, kind if kind in ("direct", "mmap", "bulk") else "buffered", url=kind == "file-url"
+        )
     elif kind == "fsspec":
         made = Fsspec()
     else:
@@ -177,7 +179,7 @@ def test_a_replaced_object_is_noticed_and_never_mixed(store):
     assert new.version != old.version
 
 
-@on(["local", "direct", "mmap", "s3", "http", "fsspec"])
+@on(["local", "direct", "mmap", "bulk", "s3", "http", "fsspec"])
 def test_an_object_that_shrinks_is_an_error_and_no_crash(store):
     store.put("a", bytes(3_000_000))
     source = store.storage.open(store.at("a"))
