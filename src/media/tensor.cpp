@@ -23,7 +23,6 @@ using namespace std::string_view_literals;
 constexpr std::size_t kHeadBytes = 8 << 10;
 constexpr std::size_t kMaxDimensions = 32;
 constexpr std::uint64_t kMaxNpyHeaderBytes = 1 << 20;
-constexpr std::uint64_t kMaxSafetensorsHeaderBytes = 100'000'000;  // The format's own limit.
 // An empty array's other extents take no room in the file, but would in a padded batch.
 constexpr std::uint64_t kMaxBytesOfEmptyShape = std::uint64_t{1} << 30;
 constexpr std::string_view kNpyMagic = "\x93NUMPY";
@@ -48,16 +47,8 @@ std::optional<DType> dtype_named(std::string_view name, std::string_view TypeNam
   return std::nullopt;
 }
 
-// A file's own words, fit for a message.
-std::string in_quotes(std::string_view text) {
-  constexpr std::size_t kMaxBytes = 80;
-  const std::string shown = std::string(text.substr(0, kMaxBytes)) + (text.size() > kMaxBytes ? "..." : "");
-  return nlohmann::json(shown).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
-
 std::size_t choose_key(const ByteSource& source, const std::vector<std::string>& keys,
                        const std::optional<std::string>& key, std::vector<std::string>* all_keys) {
-  constexpr std::size_t kMaxListed = 20;
   if (keys.empty()) throw DataError(source.name(), "holds no arrays");
   if (all_keys != nullptr) {
     *all_keys = keys;
@@ -67,10 +58,7 @@ std::size_t choose_key(const ByteSource& source, const std::vector<std::string>&
   // Of two ZIP members with one name, the later counts.
   if (const auto found = std::find(keys.rbegin(), keys.rend(), key); found != keys.rend())
     return keys.rend() - found - 1;
-  std::string list;
-  for (std::size_t i = 0; i < std::min(keys.size(), kMaxListed); ++i)
-    list += (i > 0 ? ", " : "") + in_quotes(keys[i]);
-  if (keys.size() > kMaxListed) list += fmt::format(" and {} more", keys.size() - kMaxListed);
+  const std::string list = in_quotes(keys);
   if (!key)
     throw SeveralArrays(source.name(),
                         fmt::format("holds {} arrays; choose one with key=: {}", keys.size(), list));
@@ -254,42 +242,49 @@ std::vector<std::int64_t> counts_in(const ByteSource& source, const nlohmann::js
   return list->get<std::vector<std::int64_t>>();
 }
 
-StoredTensor find_in_safetensors(const ByteSource& source, const std::optional<std::string>& key,
-                                 std::string_view head, std::vector<std::string>* all_keys) {
-  const std::uint64_t text_size = little_endian(head, 0, 8), data_offset = 8 + text_size;
-  if (data_offset > source.size())
-    throw DataError(source.name(), "is truncated inside its safetensors header");
-  if (text_size > kMaxSafetensorsHeaderBytes) fail_as_bad_safetensors(source, "it is too long");
-  const std::string text =
-      data_offset <= head.size() ? std::string(head.substr(8, text_size)) : read_text(source, 8, text_size);
-  nlohmann::json header = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object()) fail_as_bad_safetensors(source, "it is not JSON");
-  header.erase("__metadata__");
-
-  std::vector<std::string> keys;
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
-  for (const auto& [name, entry] : header.items()) {
-    const std::vector<std::int64_t> range = counts_in(source, entry, "data_offsets");
-    if (range.size() != 2 || range[0] > range[1])
-      fail_as_bad_safetensors(source, "a tensor's offsets are not a range");
-    keys.push_back(name);
-    ranges.emplace_back(range[0], range[1]);
-  }
-  const std::size_t chosen = choose_key(source, keys, key, all_keys);
-  const auto [begin, end] = ranges[chosen];
-  std::sort(ranges.begin(), ranges.end());
-  const auto overlap = [](const auto& first, const auto& second) { return first.second > second.first; };
-  if (std::adjacent_find(ranges.begin(), ranges.end(), overlap) != ranges.end())
-    fail_as_bad_safetensors(source, "two tensors overlap");
-  if (const std::uint64_t present = source.size() - data_offset; ranges.back().second > present) {
-    throw DataError(source.name(), fmt::format("is truncated: its tensors need {} bytes, and {} are there",
-                                               ranges.back().second, present));
-  }
-
-  const nlohmann::json& entry = header[keys[chosen]];
+SafetensorsHeader::Entry entry_of(const ByteSource& source, const std::string& name,
+                                  const nlohmann::json& entry) {
+  const std::vector<std::int64_t> offsets = counts_in(source, entry, "data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1])
+    fail_as_bad_safetensors(source, "a tensor's offsets are not a range");
   const auto type = entry.find("dtype");
   if (type == entry.end() || !type->is_string()) fail_as_bad_safetensors(source, "a tensor has no dtype");
-  const auto& type_name = type->get_ref<const std::string&>();
+  return {name,
+          type->get<std::string>(),
+          counts_in(source, entry, "shape"),
+          {static_cast<std::uint64_t>(offsets[0]), static_cast<std::uint64_t>(offsets[1] - offsets[0])}};
+}
+
+std::map<std::string, std::string> metadata_of(const nlohmann::json& given) {
+  std::map<std::string, std::string> metadata;
+  if (!given.is_object()) return metadata;
+  for (const auto& [name, value] : given.items()) {
+    // What is nested may be too deep to print.
+    if (value.is_primitive()) metadata[name] = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+  return metadata;
+}
+
+// It is asked before the other formats, since the length that it starts with may spell anything.
+bool is_safetensors(std::string_view head) {
+  return head.size() > 8 && head.compare(4, 5, "\0\0\0\0{"sv) == 0;
+}
+
+void refuse_pickle(const ByteSource& source, std::string_view head) {
+  if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
+    throw DataError(
+        source.name(),
+        fmt::format("is a pickle, which Stoker never loads, since it could run any code; {}", kSaveAgain));
+  }
+}
+
+StoredTensor find_in_safetensors(const ByteSource& source, const std::optional<std::string>& key,
+                                 std::string_view head, std::vector<std::string>* all_keys) {
+  const SafetensorsHeader header = read_safetensors_header(source, head);
+  std::vector<std::string> keys;
+  keys.reserve(header.entries.size());
+  for (const SafetensorsHeader::Entry& entry : header.entries) keys.push_back(entry.name);
+  const auto& [name, type_name, shape, range] = header.entries[choose_key(source, keys, key, all_keys)];
   const auto dtype = dtype_named(type_name, &TypeNames::safetensors);
   if (!dtype) {
     throw ForeignArray(
@@ -298,12 +293,11 @@ StoredTensor find_in_safetensors(const ByteSource& source, const std::optional<s
                     "or viewed as uint8",
                     in_quotes(type_name)));
   }
-  StoredTensor tensor{
-      .dtype = *dtype,
-      .shape = counts_in(source, entry, "shape"),
-      .swapped = std::endian::native != std::endian::little,
-      .place = {.offset = data_offset + begin, .packed_size = end - begin, .size = end - begin}};
-  if (value_bytes(source, tensor) != end - begin)
+  StoredTensor tensor{.dtype = *dtype,
+                      .shape = shape,
+                      .swapped = std::endian::native != std::endian::little,
+                      .place = {.offset = range.offset, .packed_size = range.size, .size = range.size}};
+  if (value_bytes(source, tensor) != range.size)
     fail_as_bad_safetensors(source, "a tensor's shape does not match its offsets");
   return tensor;
 }
@@ -325,6 +319,62 @@ std::byte* to_row_major(const std::byte* in, std::span<const std::int64_t> shape
 
 }  // namespace
 
+std::string in_quotes(std::string_view text) {
+  constexpr std::size_t kMaxBytes = 80;
+  const std::string shown = std::string(text.substr(0, kMaxBytes)) + (text.size() > kMaxBytes ? "..." : "");
+  return nlohmann::json(shown).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::string in_quotes(const std::vector<std::string>& keys) {
+  constexpr std::size_t kMaxListed = 20;
+  std::string list;
+  for (std::size_t i = 0; i < std::min(keys.size(), kMaxListed); ++i)
+    list += (i > 0 ? ", " : "") + in_quotes(keys[i]);
+  if (keys.size() > kMaxListed) list += fmt::format(" and {} more", keys.size() - kMaxListed);
+  return list;
+}
+
+SafetensorsHeader read_safetensors_header(const ByteSource& source, std::string_view head) {
+  if (!is_safetensors(head)) {
+    refuse_pickle(source, head);
+    if (head.starts_with("PK\3\4"))
+      throw DataError(source.name(),
+                      "is a ZIP archive, as torch.save and numpy.savez write, not a safetensors file");
+    throw DataError(source.name(),
+                    diagnose_unreadable(source, "safetensors file").value_or("is not a safetensors file"));
+  }
+  const std::uint64_t text_size = little_endian(head, 0, 8);
+  SafetensorsHeader header{.data_offset = 8 + text_size};
+  if (header.data_offset > source.size())
+    throw DataError(source.name(), "is truncated inside its safetensors header");
+  if (text_size > SafetensorsHeader::kMaxBytes) fail_as_bad_safetensors(source, "it is too long");
+  const std::string text = header.data_offset <= head.size() ? std::string(head.substr(8, text_size))
+                                                             : read_text(source, 8, text_size);
+  const nlohmann::json object = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!object.is_object()) fail_as_bad_safetensors(source, "it is not JSON");
+
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges;
+  for (const auto& [name, entry] : object.items()) {
+    if (name == "__metadata__") {
+      header.metadata = metadata_of(entry);
+      continue;
+    }
+    ByteRange& range = header.entries.emplace_back(entry_of(source, name, entry)).range;
+    ranges.emplace_back(range.offset, range.end());
+    range.offset += header.data_offset;
+  }
+  std::sort(ranges.begin(), ranges.end());
+  const auto overlap = [](const auto& first, const auto& second) { return first.second > second.first; };
+  if (std::adjacent_find(ranges.begin(), ranges.end(), overlap) != ranges.end())
+    fail_as_bad_safetensors(source, "two tensors overlap");
+  const std::uint64_t present = source.size() - header.data_offset;
+  if (!ranges.empty() && ranges.back().second > present) {
+    throw DataError(source.name(), fmt::format("is truncated: its tensors need {} bytes, and {} are there",
+                                               ranges.back().second, present));
+  }
+  return header;
+}
+
 StoredTensor find_tensor(const ByteSource& source, const std::optional<std::string>& key,
                          std::vector<std::string>* all_keys) {
   const std::string head = read_text(source, 0, kHeadBytes);
@@ -337,16 +387,10 @@ StoredTensor find_tensor(const ByteSource& source, const std::optional<std::stri
     }
     return find_in_npy(source, {.packed_size = source.size(), .size = source.size()}, head);
   }
-  // Before the others, since the length that it starts with may spell anything.
-  if (head.size() > 8 && head.compare(4, 5, "\0\0\0\0{"sv) == 0)
-    return find_in_safetensors(source, key, head, all_keys);
+  if (is_safetensors(head)) return find_in_safetensors(source, key, head, all_keys);
   if (head.starts_with("PK\3\4") || head.starts_with("PK\5\6"))
     return find_in_npz(source, key, head, all_keys);
-  if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) {
-    throw DataError(
-        source.name(),
-        fmt::format("is a pickle, which Stoker never loads, since it could run any code; {}", kSaveAgain));
-  }
+  refuse_pickle(source, head);
   throw DataError(
       source.name(),
       diagnose_unreadable(source, "tensor file").value_or("is not an npy, npz or safetensors file"));
