@@ -178,6 +178,20 @@ def client(options: argparse.Namespace, s3: S3Server, scratch: Path) -> None:
         print(apart(busy_then_idle, [f"{url}/{name}" for name in names], storage))
 
 
+def make_cold(path: Path) -> None:
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def fio(path: Path, engine: str, direct: int) -> float:
+    job = f"--name=read --rw=read --bs=1M --iodepth=16 --ioengine={engine} --direct={direct} --readonly"
+    # NumPy's buffers have huge pages, which make for larger requests. This gives fio's the same.
+    huge = {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    command = ["fio", *job.split(), "--output-format=json", f"--filename={path}"]
+    printed = subprocess.check_output(command, env=huge)
+    return json.loads(printed[printed.index(b"{") :])["jobs"][0]["read"]["bw_bytes"]
+
+
 def disk(options: argparse.Namespace, _: S3Server, scratch: Path) -> None:
     path, size = scratch / "large", options.gigabytes << 30
     block = os.urandom(1 << 26)
@@ -187,18 +201,6 @@ def disk(options: argparse.Namespace, _: S3Server, scratch: Path) -> None:
         os.fsync(file.fileno())
     room = np.ones(len(block) + 4096, np.uint8)
     buffer = room[-room.ctypes.data % 4096 :][: len(block)]
-
-    def make_cold() -> None:
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    def fio(engine: str, direct: int) -> float:
-        job = f"--name=read --rw=read --bs=1M --iodepth=16 --ioengine={engine} --direct={direct} --readonly"
-        # NumPy's buffers have huge pages, which make for larger requests. This gives fio's the same.
-        huge = {**os.environ, "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-        command = ["fio", *job.split(), "--output-format=json", f"--filename={path}"]
-        printed = subprocess.check_output(command, env=huge)
-        return json.loads(printed[printed.index(b"{") :])["jobs"][0]["read"]["bw_bytes"]
 
     def stoker(local: str) -> float:
         start = time.perf_counter()
@@ -211,15 +213,15 @@ def disk(options: argparse.Namespace, _: S3Server, scratch: Path) -> None:
         return rate
 
     readers = {
-        "fio, O_DIRECT": lambda: fio("io_uring", 1),
-        "fio, page cache, io_uring": lambda: fio("io_uring", 0),
-        "fio, page cache, pread": lambda: fio("psync", 0),
+        "fio, O_DIRECT": lambda: fio(path, "io_uring", 1),
+        "fio, page cache, io_uring": lambda: fio(path, "io_uring", 0),
+        "fio, page cache, pread": lambda: fio(path, "psync", 0),
         **{f"Stoker, {local}": lambda local=local: stoker(local) for local in ("direct", "buffered", "mmap")},
     }
     rates: dict[str, list[float]] = {name: [] for name in readers}
     for number in range(options.rounds):
         for name in list(readers)[:: (-1) ** number]:
-            make_cold()
+            make_cold(path)
             rates[name].append(readers[name]() / 1e9)
     for name, values in rates.items():
         print(f"{name}: {spread(values)} GB/s")

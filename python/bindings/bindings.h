@@ -37,6 +37,7 @@ void bind_video_reader(nb::module_& module);
 void bind_stats(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_pack(nb::module_& module);
+void bind_checkpoint(nb::module_& module);
 void bind_doctor(nb::module_& module);
 
 /// Runs `work` with the GIL released. On the main thread, Ctrl-C interrupts it.

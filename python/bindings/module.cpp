@@ -55,5 +55,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_stats(module);
   bind_loader(module);
   bind_pack(module);
+  bind_checkpoint(module);
   bind_doctor(module);
 }

@@ -2,6 +2,8 @@
 
 from stoker._batch import Batch, BatchInfo, ClipInfo, SoundInfo, TensorInfo
 from stoker._cache import Cache
+from stoker._checkpoint.load import TensorList, list_tensors, load_tensors
+from stoker._checkpoint.save import Saving, save_tensors
 from stoker._context import AudioInfo, Context, VideoInfo
 from stoker._core import version as __version__
 from stoker._dataset import Dataset, concat, open
@@ -54,6 +56,7 @@ __all__ = [
     "RandomResizedCrop",
     "Resize",
     "Samples",
+    "Saving",
     "Segments",
     "Shuffle",
     "SoundInfo",
@@ -61,6 +64,7 @@ __all__ = [
     "StoredBytes",
     "Tensor",
     "TensorInfo",
+    "TensorList",
     "TimeoutError",
     "Trace",
     "TraceEvent",
@@ -71,10 +75,13 @@ __all__ = [
     "__version__",
     "concat",
     "fingerprint",
+    "list_tensors",
     "load_fields",
     "load_pipeline",
+    "load_tensors",
     "open",
     "pack",
     "pipeline_schema",
+    "save_tensors",
     "serve_metrics",
 ]

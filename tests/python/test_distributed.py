@@ -23,11 +23,11 @@ PATIENCE_SECONDS = 180
 
 
 @contextlib.contextmanager
-def torchrun(ranks, folder, *arguments):
+def torchrun(ranks, folder, *arguments, script=distributed_ranks):
     folder.mkdir()
     command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
     command += ["--local-addr=127.0.0.1", "--rdzv-backend=c10d", "--rdzv-conf=store_type=file"]
-    command += [f"--rdzv-endpoint={folder}/rendezvous", distributed_ranks.__file__, folder, *arguments]
+    command += [f"--rdzv-endpoint={folder}/rendezvous", script.__file__, folder, *arguments]
     loopback = {"GLOO_SOCKET_IFNAME": "lo", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
     with subprocess.Popen(list(map(str, command)), env={**os.environ, **loopback}) as job:
         try:
