@@ -27,7 +27,7 @@ def new_environment(folder, *requirements, python=sys.executable, **variables):
 
 def conda_prefix(name, *packages):
     """A folder with these packages of conda-forge, which are installed at the first call."""
-    prefix = ROOT / "build" / name
+    prefix = (ROOT / "build" / name).resolve()
     if not (prefix / "conda-meta").exists():
         script = 'root=$0; . "$root/scripts/setup.sh"; conda_create "$@"'
         run("bash", "-ec", script, ROOT, prefix, *packages)
