@@ -28,6 +28,7 @@ struct StorageHandle {
 };
 
 void bind_storage(nb::module_& module);
+void bind_volume(nb::module_& module);
 void bind_dataset(nb::module_& module);
 void bind_hooks(nb::module_& module);
 void bind_tables(nb::module_& module);

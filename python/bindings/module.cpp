@@ -46,6 +46,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   module.attr("version") = STOKER_VERSION;
   watch_for_exit();
   bind_storage(module);
+  bind_volume(module);
   bind_dataset(module);
   bind_tables(module);
   bind_scan(module);

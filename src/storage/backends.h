@@ -19,6 +19,7 @@ class AccessRefused : public StorageError {
 std::shared_ptr<const Storage> local_storage(LocalReads reads);
 std::shared_ptr<const Storage> web_storage(HttpOptions options);
 std::shared_ptr<const Storage> s3_storage(S3Options options, HttpOptions http);
+std::shared_ptr<const Storage> volume_storage(StorageOptions options);
 
 /// The part of `out` that a read at `offset` fills, in an object of `size` bytes.
 std::span<std::byte> within(std::uint64_t size, std::uint64_t offset, std::span<std::byte> out);

@@ -154,7 +154,7 @@ std::size_t end_of_password(std::string_view url) {
 
 std::string without_secrets(std::string_view location) {
   std::string shown(location);
-  if (!is_remote(location)) return shown;
+  if (!is_remote(location) || scheme_of(location) == "volume") return shown;
   const std::size_t host = shown.find("://") + 3;
   const std::string scheme = scheme_of(location);
   std::size_t at = end_of_password(shown);

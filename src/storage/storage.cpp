@@ -79,6 +79,7 @@ class Router final : public Storage {
   explicit Router(StorageOptions options)
       : local_(local_storage(options.local_reads)),
         web_(web_storage(options.http)),
+        volumes_(volume_storage({options.local_reads, options.http, options.s3})),
         s3_(s3_storage(std::move(options.s3), std::move(options.http))),
         other_(std::move(options.other)) {}
 
@@ -107,13 +108,15 @@ class Router final : public Storage {
     if (scheme == "file") return *local_;
     if (scheme == "http" || scheme == "https") return *web_;
     if (scheme == "s3" || scheme == "s3a" || scheme == "s3n") return *s3_;
+    if (scheme == "volume") return *volumes_;
     if (other_) return *other_;
-    throw std::invalid_argument(fmt::format("{}: only paths and file, s3, http and https URLs can be read",
+    throw std::invalid_argument(fmt::format("{}: only paths and file, s3, volume, http and https URLs can be read",
                                             without_secrets(location)));
   }
 
   std::shared_ptr<const Storage> local_;
   std::shared_ptr<const Storage> web_;
+  std::shared_ptr<const Storage> volumes_;
   std::shared_ptr<const Storage> s3_;
   std::shared_ptr<const Storage> other_;
 };

@@ -19,15 +19,14 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
+def add_store_option(parser: argparse.ArgumentParser, flag: str, store: str) -> None:
+    help_text = f"sets up {store}: {', '.join(_OPTIONS)}"
+    parser.add_argument(flag, action="append", default=[], metavar="NAME=VALUE", help=help_text)
+
+
 def add_store_options(parser: argparse.ArgumentParser) -> None:
     for side in ("source", "dest"):
-        parser.add_argument(
-            f"--{side}-option",
-            action="append",
-            default=[],
-            metavar="NAME=VALUE",
-            help=f"sets up the store of {side.upper()}: {', '.join(_OPTIONS)}",
-        )
+        add_store_option(parser, f"--{side}-option", f"the store of {side.upper()}")
 
 
 @contextlib.contextmanager
