@@ -20,6 +20,10 @@
 #include "storage/backends.h"
 #include "storage/batched_reads.h"
 
+#if !defined(SYS_preadv2) && defined(__x86_64__)  // The wheel is built with the headers of Linux 3.10.
+#define SYS_preadv2 327
+#endif
+
 namespace stoker {
 namespace {
 

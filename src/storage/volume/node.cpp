@@ -25,6 +25,7 @@ namespace {
 constexpr std::size_t kMaxSmallBytes = 1 << 20;
 constexpr double kFolderTrustSeconds = 1;
 constexpr double kBucketTrustSeconds = 10;
+constexpr int kLockForOpenFile = 37;  // F_OFD_SETLK, which older headers lack.
 
 [[noreturn]] void fail(const std::string& path, const char* step) {
   throw StorageError(fmt::format("{} cannot be {}: {}", path, step, std::generic_category().message(errno)));
@@ -58,7 +59,7 @@ class KeyLock {
     struct flock range {
       .l_type = type, .l_whence = SEEK_SET, .l_start = byte_, .l_len = 1
     };
-    return ::fcntl(file_.get(), F_OFD_SETLK, &range) == 0;
+    return ::fcntl(file_.get(), kLockForOpenFile, &range) == 0;
   }
 
   Descriptor file_;
