@@ -75,6 +75,13 @@ need_minio() {
   conda_create "$venv/minio" minio-server
 }
 
+# For the slow test of `stoker draft`, which fetches a small model from Hugging Face and converts it.
+need_model_server() {
+  need_python_packages gguf huggingface_hub
+  if command -v llama-server >/dev/null || [ -x "$venv/llama/bin/llama-server" ]; then return; fi
+  conda_create "$venv/llama" 'llama.cpp=*=cpu*'
+}
+
 # For the tests of the metrics. The packages are only unpacked, since installing them would start a service.
 need_prometheus() {
   local folder=$venv/prometheus program

@@ -89,6 +89,10 @@ class PipelineFile:
     def framework(self) -> str:
         return str(self._arguments.get("framework", "numpy"))
 
+    def option(self, name: str) -> Any:
+        """An argument of `Loader` as the file gives it, or else its default."""
+        return self._arguments.get(name, inspect.signature(Loader).parameters[name].default)
+
     @property
     def sources(self) -> list[str]:
         """The paths, patterns and URLs that its data is read from."""

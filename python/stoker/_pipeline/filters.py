@@ -171,14 +171,14 @@ def sift(data: Dataset, conditions: Sequence[Condition], *, threads: int | None 
     for position, condition in enumerate(conditions):
         if not condition.probe:
             cells = data._native.column(str(condition.column))
-            drop(position, np.flatnonzero(~_meets(condition, _items_of(cells), cells)))
+            drop(position, np.flatnonzero(~_meets(condition, items_of(cells), cells)))
     for column in dict.fromkeys(str(condition.column) for condition in conditions if condition.probe):
         rows = np.flatnonzero(kept)
         probed = data.take(rows).probe(column, threads=threads)
         for at in np.flatnonzero(probed["error"] != ""):
             row = int(rows[at])
             kept[row] = False
-            unreadable.append(DataError(_place_of(data, row, column), probed["error"][at], row))
+            unreadable.append(DataError(place_of(data, row, column), probed["error"][at], row))
         for position, condition in enumerate(conditions):
             if condition.probe and condition.column == column:
                 facts, cells = _facts(probed, condition.probe), probed._native.column("frames")
@@ -253,7 +253,7 @@ def _check_kind(test: str, values: list[Any], kind: str, subject: str) -> None:
             raise ValueError(f"{key} has {json.dumps(value)}, but {subject} holds {kind}{remedy}")
 
 
-def _items_of(cells: _core.Column) -> NDArray[Any]:
+def items_of(cells: _core.Column) -> NDArray[Any]:
     return array_of(cells.items() if cells.is_list() else cells, [])
 
 
@@ -262,10 +262,10 @@ def _facts(probed: Dataset, fact: str) -> NDArray[Any]:
         choose: Any = np.minimum if fact == "short_side" else np.maximum
         return np.asarray(choose(_facts(probed, "height"), _facts(probed, "width")))
     # Rounded, so that 30000/1001 is 29.97, and fifty frames at 25 fps are not a hair under 2 s.
-    return np.round(_items_of(probed._native.column("frames" if fact == "readable" else fact)), 3)
+    return np.round(items_of(probed._native.column("frames" if fact == "readable" else fact)), 3)
 
 
-def _place_of(data: Dataset, row: int, column: str) -> str:
+def place_of(data: Dataset, row: int, column: str) -> str:
     try:
         return _core.without_secrets(data.locate(row, column))
     except (DataError, IndexError, ValueError):

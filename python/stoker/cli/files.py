@@ -24,8 +24,11 @@ def check_destination(path: Path | None) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """What is written takes the place of `path` when the block ends without an exception."""
+def replacing(path: Path, *, only_new: bool = False) -> Iterator[BinaryIO]:
+    """What is written takes the place of `path` when the block ends without an exception.
+
+    With `only_new`, a file that has appeared there meanwhile is kept, and is an error.
+    """
     try:
         if _is_stream(path):
             with path.open("wb") as file:
@@ -40,6 +43,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            if only_new:
+                target.touch(exist_ok=False)  # Not every file system has hard links.
             unfinished.replace(target)
         finally:
             unfinished.unlink(missing_ok=True)

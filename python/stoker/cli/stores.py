@@ -44,7 +44,7 @@ def stopping_gently() -> Iterator[None]:
             signal.signal(sign, handler)
 
 
-def storage_from(settings: list[str]) -> Storage:
+def options_from(settings: list[str]) -> dict[str, Any]:
     options = {}
     for name, _, value in (setting.partition("=") for setting in settings):
         if name not in _OPTIONS:
@@ -53,7 +53,11 @@ def storage_from(settings: list[str]) -> Storage:
             options[name] = _OPTIONS[name](value)
         except (KeyError, ValueError):
             raise UsageError(f"{name} cannot be {value!r}") from None
+    return options
+
+
+def storage_from(settings: list[str]) -> Storage:
     try:
-        return Storage(options)
+        return Storage(options_from(settings))
     except ValueError as error:
         raise UsageError(error) from None
