@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="of a lone reader's rate (default: 0.7)",
     )
+    add("--no-rollout", action="store_true", help="leave it out, even under torchrun")
     add = parser.add_argument_group("training and serving").add_argument
     add("--serving", metavar="PIPELINE", help="show where its preprocessing differs")
     add("--fingerprint", metavar="HEX", help="fail unless the preprocessing has this fingerprint")

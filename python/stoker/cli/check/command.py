@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import functools
 import itertools
+import os
 import re
 from collections.abc import Iterator
 
@@ -77,13 +78,18 @@ def run(arguments: argparse.Namespace) -> Outcome:
                     gates["pace"] = Gate("fail", " ".join(str(error).splitlines()), SCAN_THE_DATA)
             if step and not dry_run:
                 gates["rollout"] = _UNREADABLE
+            elif arguments.no_rollout:
+                gates["rollout"] = Gate("not_run", "it was left out with --no-rollout")
             elif job.size > 1 or arguments.readers:
                 gates["rollout"] = _roll_out(arguments, job, loader, feed, dry_run, progress)
     job.leave()
-    if job.rank:  # Rank 0 speaks for all. A launcher would end it as soon as another rank failed.
-        raise SystemExit(0)
-
     statuses = [gate.status for gate in [*gates.values(), comparison] if gate]
+    failed = "fail" in statuses or (arguments.strict and set(statuses) != {"pass"})
+    if job.rank:
+        # Rank 0 speaks for all, and its launcher would end it as soon as a neighbour failed. The launchers of
+        # other machines must fail too, or they would go on to train.
+        raise SystemExit(int(failed and os.environ.get("GROUP_RANK", "0") != "0"))
+
     facts = {
         "passed": set(statuses) == {"pass"},
         "fingerprint": fingerprint,
@@ -95,9 +101,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         report.write_page(
             arguments.html, arguments.pipeline, facts, dry_run.timelines if dry_run else [], strips
         )
-    return Outcome(
-        facts, report.text(facts), "fail" in statuses or (arguments.strict and not facts["passed"])
-    )
+    return Outcome(facts, report.text(facts), failed)
 
 
 def _expected(arguments: argparse.Namespace) -> dict[str, Expectation]:
