@@ -5,6 +5,7 @@ import socket
 import pytest
 from fault_proxy import FaultProxy
 from s3_server import running_s3
+from spark_cluster import SETTINGS, spark_environment
 from videos import hard_cases, write_numbered
 
 
@@ -65,3 +66,32 @@ def numbered(tmp_path_factory):
     """Twelve videos whose pixels spell out their own number and each frame's. Video v has 40 + v frames."""
     folder = tmp_path_factory.mktemp("numbered")
     return [write_numbered(folder / f"{v:02}.mp4", v, 40 + v) for v in range(12)]
+
+
+@pytest.fixture(scope="module")
+def spark_setup(tmp_path_factory):
+    from pyspark import SparkContext
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in spark_environment(tmp_path_factory.mktemp("spark")).items():
+            patch.setenv(name, value)
+        settings = " ".join(f"--conf {name}={value}" for name, value in SETTINGS.items())
+        patch.setenv(
+            "PYSPARK_SUBMIT_ARGS", f"--master local[4,2] --conf spark.task.cpus=2 {settings} pyspark-shell"
+        )
+        yield
+    if gateway := SparkContext._gateway:
+        gateway.shutdown()
+        gateway.proc.kill()
+        gateway.proc.wait()
+        SparkContext._gateway = SparkContext._jvm = None  # The next module starts its own.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def spark(spark_setup):
+    """Two tasks at a time, with two cores and two attempts each."""
+    from pyspark.sql import SparkSession
+
+    with SparkSession.builder.getOrCreate() as session:
+        yield session

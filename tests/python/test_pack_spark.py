@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from fault_proxy import FaultProxy, s3_error
 from packs import files_in, folder_of, make_pack, videos_shown
-from spark_cluster import SETTINGS, addresses_listened_on, family_of, spark_environment, spark_submit
+from spark_cluster import addresses_listened_on, family_of, spark_submit
 
 import stoker as sk
 from stoker import _core
@@ -108,34 +108,6 @@ def test_two_executors_pack_to_s3_though_one_is_killed(numbered, tmp_path, s3):
     assert assert_same_batches(sk.open(dest, storage=s3.storage), sk.open(tmp_path / "local"), "path") == 12
 
 
-@pytest.fixture(scope="module")
-def spark_setup(tmp_path_factory):
-    from pyspark import SparkContext
-
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in spark_environment(tmp_path_factory.mktemp("spark")).items():
-            patch.setenv(name, value)
-        settings = " ".join(f"--conf {name}={value}" for name, value in SETTINGS.items())
-        patch.setenv(
-            "PYSPARK_SUBMIT_ARGS", f"--master local[4,2] --conf spark.task.cpus=2 {settings} pyspark-shell"
-        )
-        yield
-    if gateway := SparkContext._gateway:
-        gateway.shutdown()
-        gateway.proc.kill()
-        gateway.proc.wait()
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-@pytest.fixture
-def spark(spark_setup):
-    """Two tasks at a time, with two cores and two attempts each."""
-    from pyspark.sql import SparkSession
-
-    with SparkSession.builder.getOrCreate() as session:
-        yield session
-
-
 def with_python(spark, tmp_path, code):
     """Has the executors run this before their tasks."""
     (tmp_path / "site").mkdir()
@@ -200,7 +172,7 @@ def test_each_kind_of_cell_reaches_the_executors(spark, numbered, tmp_path, monk
                 tar.add(path, path.name)
         data, columns = sk.open(tmp_path / "0.tar"), ["mp4"]
     elif kind == "memory":
-        monkeypatch.setattr(parts, "_MOST_PICKLED_BYTES", 1)
+        monkeypatch.setattr(parts, "MOST_PICKLED_BYTES", 1)
         data = sk.open({"path": [path.read_bytes() for path in numbered]})
     else:
         monkeypatch.setattr(parts, "_MOST_REPEATED_BYTES", 1)

@@ -16,9 +16,9 @@ from stoker._pack.job import COLUMN, ROW, Job, write_shards
 from stoker._storage import Storage
 
 _MOST_FILES = 16_384  # As in a shard.
-_PARTS_PER_SLOT = 3  # So that one slow part does not leave the others idle for long.
+PARTS_PER_SLOT = 3  # So that one slow part does not leave the others idle for long.
 # Cells that are in memory travel with their part, and Spark refuses tasks above 128 MiB.
-_MOST_PICKLED_BYTES = 32 << 20
+MOST_PICKLED_BYTES = 32 << 20
 # A source that is itself a pack has all its inventory in the pickle of any row.
 _MOST_REPEATED_BYTES = 1 << 20
 
@@ -50,15 +50,15 @@ class Parts:
             tasks[:, COLUMN]
         ]
         by_bytes = math.ceil(job.estimate_bytes() / max(job.request.shard_bytes, 1))
-        count = min(len(tasks), max(by_bytes, math.ceil(len(tasks) / _MOST_FILES), _PARTS_PER_SLOT * slots))
+        count = min(len(tasks), max(by_bytes, math.ceil(len(tasks) / _MOST_FILES), PARTS_PER_SLOT * slots))
 
-        self.settings = _pickled((job.dest, dataclasses.replace(job.request, media=None, progress=None)))
+        self.settings = pickled((job.dest, dataclasses.replace(job.request, media=None, progress=None)))
         self.whole_source: bytes | None = None
-        repeated = len(_pickled(self._data.take(tasks[:1, ROW])))
-        if repeated > _MOST_REPEATED_BYTES and len(whole := _pickled(self._data)) < repeated * count / 2:
+        repeated = len(pickled(self._data.take(tasks[:1, ROW])))
+        if repeated > _MOST_REPEATED_BYTES and len(whole := pickled(self._data)) < repeated * count / 2:
             self.whole_source = whole
         parts = [part for run in np.array_split(tasks, count) for part in self._parts_of(run)]
-        self.pickles = [pickled for pickled, _ in parts]
+        self.pickles = [payload for payload, _ in parts]
         self.sizes = [size for _, size in parts]
 
     def _parts_of(self, tasks: NDArray[np.int64]) -> Iterator[tuple[bytes, int]]:
@@ -66,9 +66,9 @@ class Parts:
         if self.whole_source is None:
             rows, own[:, ROW] = np.unique(tasks[:, ROW], return_inverse=True)
             data = self._data.take(rows)
-        pickled = _pickled((data, own))
-        if len(pickled) <= _MOST_PICKLED_BYTES or tasks[0, ROW] == tasks[-1, ROW]:
-            yield pickled, len(tasks)
+        payload = pickled((data, own))
+        if len(payload) <= MOST_PICKLED_BYTES or tasks[0, ROW] == tasks[-1, ROW]:
+            yield payload, len(tasks)
         else:
             for half in np.array_split(tasks, 2):
                 yield from self._parts_of(half)
@@ -82,7 +82,7 @@ def write_part(settings: bytes, part: bytes, whole_source: bytes | None, threads
     return write_shards(data, tasks, dest, dataclasses.replace(request, threads=threads))
 
 
-def _pickled(value: object) -> bytes:
+def pickled(value: object) -> bytes:
     from pyspark.cloudpickle import CloudPickler  # It also takes a lambda as `credentials`.
 
     class ForExecutors(CloudPickler):  # type: ignore[misc]

@@ -14,18 +14,21 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from stoker import _core
 from stoker._errors import DataError, Error, StorageError
 from stoker._pack.job import Job
-from stoker._pack.parts import Parts
+from stoker._pack.parts import Parts, write_part
 
 _POLL_SECONDS = 0.2
 _CANCEL_SECONDS = 30
 # Spark hands the driver a task's exception only as text, so ours carry this before their own words.
 _FAILURE_MARK = "Stoker's task failed: "
+_RESUMABLE = "the Spark job failed, and the same command goes on from its shards"
+
+Result = TypeVar("Result")
 
 
 def check_spark(spark: object) -> None:
@@ -45,10 +48,9 @@ def write_shards_with_spark(job: Job, spark: object) -> None:
     """Begins the pack, and records what became of its files. It stops early if too many are bad."""
     if len(job.tasks) == 0:
         return job.begin()
-    with _context_of(spark) as context:
+    with context_of(spark) as context:
         job.begin()
-        cores = float(context.getConf().get("spark.task.cpus", "1"))
-        parts = Parts(job, slots=max(1, int(context.defaultParallelism / cores)))
+        parts = Parts(job, slots_of(context))
         source = None if parts.whole_source is None else context.broadcast(parts.whole_source)
         try:
             _run(job, context, parts, source)
@@ -57,8 +59,13 @@ def write_shards_with_spark(job: Job, spark: object) -> None:
                 source.destroy()
 
 
+def slots_of(context: Any) -> int:
+    """How many tasks run at once."""
+    return max(1, int(context.defaultParallelism / float(context.getConf().get("spark.task.cpus", "1"))))
+
+
 @contextlib.contextmanager
-def _context_of(spark: Any) -> Iterator[Any]:
+def context_of(spark: Any) -> Iterator[Any]:
     import pyspark
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
@@ -125,7 +132,7 @@ def _run(job: Job, context: Any, parts: Parts, source: Any) -> None:
             context.cancelJobsWithTag(tag)
             concurrent.futures.wait([result], _POLL_SECONDS)
     if (failure := result.exception()) is not None:
-        raise _explained(failure) from failure
+        raise _explained(failure, _RESUMABLE) from failure
     tally.add(result.result())
 
 
@@ -156,10 +163,35 @@ class _Tally:
 
 
 def _task(settings: bytes, source: Any, arrived: Any) -> Callable[[tuple[int, bytes]], tuple[int, bytes]]:
-    wanted, mark = _core.version, _FAILURE_MARK
+    write = _on_executor(write_part)
+
+    def run(part: tuple[int, bytes]) -> tuple[int, bytes]:
+        receipt = write(settings, part[1], source and source.value)
+        arrived.add([(part[0], receipt)])
+        return part[0], receipt
+
+    return run
+
+
+def run_tasks(
+    context: Any, doing: str, function: Callable[..., Result], calls: Sequence[Any]
+) -> list[Result]:
+    """A task for each tuple of arguments, which are plain values. `function` also gets its task's cores."""
+    call = _on_executor(function)
+    context.setJobDescription(doing)
+    try:
+        return list(context.parallelize(calls, len(calls)).map(lambda arguments: call(*arguments)).collect())
+    except Exception as failure:
+        raise _explained(failure, "the Spark job failed") from failure
+    finally:
+        context.setJobDescription(None)
+
+
+def _on_executor(function: Callable[..., Result]) -> Callable[..., Result]:
+    wanted, mark, module, name = _core.version, _FAILURE_MARK, function.__module__, function.__name__
 
     # It travels by value and refers to nothing of Stoker's, so that it also runs where there is none.
-    def run(part: tuple[int, bytes]) -> tuple[int, bytes]:
+    def run(*arguments: object) -> Any:
         import socket
 
         import pyspark
@@ -174,25 +206,22 @@ def _task(settings: bytes, source: Any, arrived: Any) -> Callable[[tuple[int, by
             raise failure("Error", f"{sys.executable} cannot import Stoker ({error}); {remedy}") from None
         if (found := getattr(stoker, "__version__", "of no version")) != wanted:
             raise failure("Error", f"{sys.executable} has Stoker {found}; {remedy}")
-        from stoker._pack.parts import write_part
 
         context = pyspark.TaskContext.get()
         assert context is not None
         try:
-            receipt = write_part(settings, part[1], source and source.value, context.cpus())
-        except stoker.Error as error:
+            return getattr(importlib.import_module(module), name)(*arguments, context.cpus())
+        except (stoker.Error, ImportError) as error:
             raise failure(type(error).__name__, str(error)) from None
-        arrived.add([(part[0], receipt)])
-        return part[0], receipt
 
     return run
 
 
-def _explained(failure: BaseException) -> Error:
+def _explained(failure: BaseException, otherwise: str) -> Error:
     if ours := re.search(rf"RuntimeError: {re.escape(_FAILURE_MARK)}(\[.*\])", str(failure)):
         kind, words = json.loads(ours[1])
         return StorageError(words) if kind == "StorageError" else Error(words)
-    return Error(f"the Spark job failed, and the same command goes on from its shards: {_gist(failure)}")
+    return Error(f"{otherwise}: {_gist(failure)}")
 
 
 def _gist(error: BaseException) -> str:

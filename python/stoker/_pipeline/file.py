@@ -160,7 +160,13 @@ class PipelineFile:
                     raise
                 raise PipelineError(self._path, node.line if node else None, message) from None
 
-    def _open(self, given: Given | str, node: Node) -> Dataset:
+    def openings(self) -> list[dict[str, Any]]:
+        """The arguments of `stoker.open` for each source."""
+        given, node = self._arguments["data"], self._root.values["data"]
+        parts = zip(given, node.items, strict=True) if isinstance(node, Items) else [(given, node)]
+        return [self._opening(*part)[0] for part in parts]
+
+    def _opening(self, given: Given | str, node: Node) -> tuple[dict[str, Any], Node]:
         arguments = dict(given.arguments) if isinstance(given, Given) else {"source": given}
         source_node = node.values["source"] if isinstance(node, Entries) else node
         source = arguments["source"]
@@ -168,6 +174,10 @@ class PipelineFile:
             # Cells stay as written, so that the fingerprint survives a move of the folder.
             arguments["source"] = forms.Anything().take(source_node, self._place)
             arguments["root"] = arguments.get("root") or self._place.folder
+        return arguments, source_node
+
+    def _open(self, given: Given | str, node: Node) -> Dataset:
+        arguments, source_node = self._opening(given, node)
         try:
             return _dataset.open(**arguments)
         except (TypeError, ValueError, OverflowError) as error:

@@ -149,10 +149,17 @@ class Sifting:
     unreadable: list[DataError]
 
 
-def sift(data: Dataset, conditions: Sequence[Condition], *, threads: int | None = None) -> Sifting:
+def sift(
+    data: Dataset,
+    conditions: Sequence[Condition],
+    *,
+    threads: int | None = None,
+    probe: Callable[[NDArray[np.intp], str], Dataset] | None = None,
+) -> Sifting:
     """Judges each row by itself, so the parts of a dataset may be sifted apart. Conditions pickle.
 
     Cells are tested first, and only the files of the rows that are left are opened, once each.
+    `probe(rows, column)` may do that elsewhere, and returns the columns that `Dataset.probe` adds.
 
     Raises:
         Misfit: A condition does not suit the columns.
@@ -174,7 +181,7 @@ def sift(data: Dataset, conditions: Sequence[Condition], *, threads: int | None 
             drop(position, np.flatnonzero(~_meets(condition, items_of(cells), cells)))
     for column in dict.fromkeys(str(condition.column) for condition in conditions if condition.probe):
         rows = np.flatnonzero(kept)
-        probed = data.take(rows).probe(column, threads=threads)
+        probed = probe(rows, column) if probe else data.take(rows).probe(column, threads=threads)
         for at in np.flatnonzero(probed["error"] != ""):
             row = int(rows[at])
             kept[row] = False
