@@ -82,6 +82,11 @@ need_model_server() {
   conda_create "$venv/llama" 'llama.cpp=*=cpu*'
 }
 
+# An API server with its controllers, for the tests of `stoker job`.
+need_kubernetes() {
+  [ -x "$venv/kubernetes/bin/kubectl" ] || conda_create "$venv/kubernetes" kubernetes-server kubernetes-client etcd
+}
+
 # For the tests of the metrics. The packages are only unpacked, since installing them would start a service.
 need_prometheus() {
   local folder=$venv/prometheus program

@@ -138,6 +138,7 @@ def running_prometheus(folder, targets):
             time.sleep(0.2)
         pytest.fail(f"no result for {expression}")
 
+    query.url = f"http://{address}"
     try:
         yield query
     finally:

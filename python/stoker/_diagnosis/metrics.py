@@ -85,7 +85,7 @@ def serve_metrics(
     loaders: Loader | Mapping[str, Loader],
     *,
     port: int = 9410,
-    host: str = "127.0.0.1",
+    host: str | None = None,
     job: str | None = None,
 ) -> MetricsServer:
     """Serves loaders' counters to Prometheus, from a thread. It needs the `prometheus` extra.
@@ -93,14 +93,18 @@ def serve_metrics(
     Args:
         loaders: One, which is labelled "train", or several by name.
         port: That of the machine's first rank, and the others count on from it. 0 takes any that is free.
-        host: The address to listen on. There is no authentication.
-        job: The label that tells runs apart. By default Slurm's name for the job, or else the script's.
+        host: The address to listen on: by default STOKER_METRICS_HOST, or else 127.0.0.1. There is no
+            authentication.
+        job: The label that tells runs apart. By default STOKER_JOB, Slurm's name for the job, or else
+            the script's.
     """
     named = dict(loaders) if isinstance(loaders, Mapping) else {"train": loaders}
     if not named or not all(isinstance(n, str) and isinstance(one, Loader) for n, one in named.items()):
         raise TypeError("loaders must be a Loader, or a dict of them by name")
     if not 0 <= whole("port", port) < 2**16:
         raise ValueError(f"port must be from 0 to 65535, not {port}")
+    if host is None:
+        host = os.environ.get("STOKER_METRICS_HOST") or "127.0.0.1"
     if not isinstance(host, str) or not host:
         raise ValueError(f"host must be an address, such as '127.0.0.1', not {host!r}")
     try:
@@ -108,7 +112,8 @@ def serve_metrics(
     except ImportError as error:
         raise ImportError("serving metrics needs prometheus-client: pip install prometheus-client") from error
 
-    job = job or os.environ.get("SLURM_JOB_NAME") or Path(sys.argv[0]).stem.lstrip("-") or "stoker"
+    job = job or os.environ.get("STOKER_JOB") or os.environ.get("SLURM_JOB_NAME")
+    job = job or Path(sys.argv[0]).stem.lstrip("-") or "stoker"
     registry = prometheus_client.CollectorRegistry()
     registry.register(_Collector(named, str(job)))  # type: ignore[arg-type, unused-ignore]
     ports = _ports(port, max(loader.world_size for loader in named.values()))

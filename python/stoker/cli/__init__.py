@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 import stoker as sk
-from stoker.cli import bench, check, cp, doctor, draft, pack, preview, scan, schema, volume
+from stoker.cli import bench, check, cp, doctor, draft, job, pack, preview, scan, schema, volume
 from stoker.cli.outcome import JobError, UsageError
 from stoker.cli.pipeline import forget_imports
 
@@ -24,6 +24,7 @@ _VERBS = {
     "cp": cp,
     "volume": volume,
     "draft": draft,
+    "job": job,
     "schema": schema,
 }
 
@@ -39,9 +40,15 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    """`job` passes on what follows `--` as it is, which argparse does in no two versions alike."""
+    end = words.index("--") if words[:1] == ["job"] and "--" in words else len(words)
+    return _parser().parse_args(words[:end], argparse.Namespace(passed_on=words[end + 1 :]))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 fine, 1 the job failed, 2 wrong usage."""
-    arguments = _parser().parse_args(argv)
+    arguments = _parse(list(sys.argv[1:] if argv is None else argv))
     forget_imports()
     try:
         with contextlib.redirect_stdout(sys.stderr):  # What a pipeline prints must not spoil the JSON.

@@ -54,7 +54,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
             stats = loader.stats(last)
             facts |= {
                 "first_batch_seconds": first_batch_seconds,
-                "peak_memory_bytes": _peak_memory_bytes(),
+                "peak_memory_bytes": peak_memory_bytes(),
                 "step_ms": arguments.step_ms,
                 "busy": busy,
                 "rows": len(loader.data),
@@ -128,7 +128,7 @@ class _Feed:
         return 1 - waited / elapsed, elapsed
 
 
-def _peak_memory_bytes() -> int:
+def peak_memory_bytes() -> int:
     # getrusage's maximum would include the process that started this one.
     lines = Path("/proc/self/status").read_bytes().splitlines()
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(b"VmHWM:"))

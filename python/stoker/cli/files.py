@@ -11,10 +11,12 @@ from typing import BinaryIO
 from stoker.cli.outcome import JobError, UsageError
 
 
-def check_destination(path: Path | None) -> None:
+def check_destination(path: Path | None, apart_from: str | None = None) -> None:
     """Call it before the work, so that a slip in the name does not cost the result."""
     if path is None:
         return
+    if apart_from and path.exists() and path.samefile(apart_from):
+        raise UsageError(f"{path}: writing it would replace the input; choose another name")
     if path.is_dir():
         raise UsageError(f"{path}: is a folder; name a file")
     if not path.parent.is_dir():

@@ -1,0 +1,86 @@
+"""Which store a location is on, named so that two jobs that share one agree."""
+
+import collections
+import contextlib
+import os
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+
+import stoker as sk
+from stoker._core import without_secrets
+from stoker.cli.job.portable import Portable
+from stoker.cli.outcome import UsageError
+from stoker.cli.stores import storage_from
+
+_ROWS_SAMPLED = 64
+_S3 = ("s3", "s3a", "s3n")
+
+
+def is_remote(location: str) -> bool:
+    return "://" in location and not location.startswith("file://")
+
+
+def is_s3(location: str) -> bool:
+    return is_remote(location) and location.partition("://")[0].lower() in _S3
+
+
+def endpoint_in(variables: Mapping[str, str]) -> str | None:
+    return variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL")
+
+
+def store_of(location: str, endpoint: str | None, volumes: Mapping[str, str]) -> str | None:
+    """A server of one's own is one store. On AWS each bucket is. A path is on a claim, or in the image."""
+    if not is_remote(location):
+        path = PurePosixPath(location.removeprefix("file://"))
+        mount = max(filter(path.is_relative_to, volumes), key=len, default=None)
+        return mount and f"claim/{volumes[mount]}"
+    scheme, _, rest = without_secrets(location).partition("://")
+    if is_s3(location) and endpoint:
+        server = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
+        if not (server.hostname or "").endswith(".amazonaws.com"):
+            return f"{server.scheme}://{server.netloc.lower()}"
+    return f"{'s3' if is_s3(location) else scheme.lower()}://{rest.partition('/')[0]}"
+
+
+def media_of(pipeline: Portable) -> list[tuple[str, str | None]]:
+    """Evenly spaced locations of media, each with the endpoint that its source names."""
+    endpoints = [source.get("storage", {}).get("endpoint") for source in pipeline.sources]
+    found = []
+    if data := pipeline.data:
+        for row in np.linspace(0, len(data) - 1, min(len(data), _ROWS_SAMPLED), dtype=np.int64).tolist():
+            for column in pipeline.media_columns:
+                with contextlib.suppress(
+                    sk.DataError, IndexError, ValueError
+                ):  # A blank, or bytes in memory.
+                    found.append((data.locate(row, column), endpoints[data.sources[row]]))
+    return found or list(zip(pipeline.places, endpoints, strict=True))
+
+
+def shared_out(
+    rate: float, media: list[tuple[str, str | None]], variables: Mapping[str, str], volumes: Mapping[str, str]
+) -> dict[str, float]:
+    counts = collections.Counter(store_of(at, own or endpoint_in(variables), volumes) for at, own in media)
+    return {store: rate * count / len(media) for store, count in counts.items() if store}
+
+
+def destination(dest: str) -> str:
+    if not dest:
+        raise UsageError("DEST is empty")
+    if without_secrets(dest) != dest:
+        raise UsageError(f"{without_secrets(dest)}: a job may hold no password or query")
+    return dest if "://" in dest else os.path.abspath(dest)
+
+
+def storage_of_destination(pipeline: Portable, settings: list[str]) -> dict[str, Any]:
+    """The first source's, unless the command says otherwise."""
+    if not settings:
+        inherited = pipeline.sources[0].get("storage", {})
+        return {name: value for name, value in inherited.items() if name not in ("anonymous", "headers")}
+    options = storage_from(settings)._options
+    if without_secrets(endpoint := options.get("endpoint", "")) != endpoint:
+        raise UsageError(f"{without_secrets(endpoint)}: a job may hold no password or query")
+    return options
