@@ -87,17 +87,37 @@ need_kubernetes() {
   [ -x "$venv/kubernetes/bin/kubectl" ] || conda_create "$venv/kubernetes" kubernetes-server kubernetes-client etcd
 }
 
-# For the tests of the metrics. The packages are only unpacked, since installing them would start a service.
+# unpack_packages FOLDER PACKAGE...: for those whose installation would start a service, or change how the machine boots.
+unpack_packages() {
+  local folder=$1 package
+  command -v apt-get >/dev/null || fail "the tests need these Debian packages, unpacked in $folder: ${*:2}"
+  step "Unpacking ${*:2} into $folder"
+  mkdir -p "$folder"
+  for package in "${@:2}"; do
+    apt-cache show "$package" >/dev/null 2>&1 || as_root apt-get update -qq
+    (cd "$folder" && apt-get download -qq "$package" && dpkg-deb --extract "$package"_*.deb . && rm "$package"_*.deb)
+  done
+}
+
+# For the tests of the metrics.
 need_prometheus() {
   local folder=$venv/prometheus program
   for program in prometheus promtool; do  # Older releases have both in the first package.
     if command -v "$program" >/dev/null || [ -x "$folder/usr/bin/$program" ]; then continue; fi
-    command -v apt-get >/dev/null || fail "the tests need Prometheus: put $program on the PATH"
-    step "Unpacking $program into $folder"
-    mkdir -p "$folder"
-    apt-cache show "$program" >/dev/null 2>&1 || as_root apt-get update -qq
-    (cd "$folder" && apt-get download -qq "$program" && dpkg-deb --extract "$program"_*.deb . && rm "$program"_*.deb)
+    unpack_packages "$folder" "$program"
   done
+}
+
+# A virtual machine whose kernel has RDMA in software and NFS, for tests/python/rdma_guest.py.
+need_rdma_guest() {
+  need_packages qemu-system-x86 iproute2 libtirpc3 libkeyutils1 netbase
+  local folder=$venv/rdma-guest kernel
+  [ ! -e "$folder/unpacked" ] || return 0
+  apt-cache show busybox-static >/dev/null 2>&1 || as_root apt-get update -qq
+  kernel=$(apt-cache depends linux-image-amd64 | sed -n 's/^ *Depends: \(linux-image-.*\)/\1/p')
+  [ -n "$kernel" ] || fail "the RDMA test needs Debian's linux-image-amd64"
+  unpack_packages "$folder" "$kernel" busybox-static nfs-kernel-server libwrap0
+  touch "$folder/unpacked"
 }
 
 configure_preset() {

@@ -40,6 +40,7 @@ void bind_loader(nb::module_& module);
 void bind_pack(nb::module_& module);
 void bind_checkpoint(nb::module_& module);
 void bind_doctor(nb::module_& module);
+void bind_mount(nb::module_& module);
 
 /// Runs `work` with the GIL released. On the main thread, Ctrl-C interrupts it.
 void without_gil(const std::function<void()>& work);

@@ -58,4 +58,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_pack(module);
   bind_checkpoint(module);
   bind_doctor(module);
+  bind_mount(module);
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <climits>
+#include <ctime>
 #include <memory>
 #include <new>
 
@@ -90,6 +91,13 @@ std::string printable(std::string text) {
   return text;
 }
 
+// Without the fraction of a second, which the object's own headers lack.
+std::optional<std::int64_t> unix_time_of(const std::string& text) {
+  std::tm utc{};
+  if (::strptime(text.c_str(), "%Y-%m-%dT%H:%M:%S", &utc) == nullptr) return std::nullopt;
+  return ::timegm(&utc);
+}
+
 }  // namespace
 
 S3Error parse_s3_error(std::string_view xml) {
@@ -117,6 +125,7 @@ std::optional<S3Listing> parse_s3_listing(std::string_view xml) {
     const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), object.size);
     if (object.name.empty() || error != std::errc() || end != size.data() + size.size()) return std::nullopt;
     listing.objects.push_back(std::move(object));
+    listing.modified.push_back(unix_time_of(child.text_of("LastModified")));
   }
   if (root.text_of("IsTruncated") == "true") {
     listing.next_token = root.text_of("NextContinuationToken");

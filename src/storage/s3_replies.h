@@ -21,6 +21,8 @@ S3Error parse_s3_error(std::string_view xml);
 struct S3Listing {
   /// Their names are whole keys.
   std::vector<Storage::Object> objects;
+  /// When each of them was written, in Unix time.
+  std::vector<std::optional<std::int64_t>> modified;
   std::vector<std::string> prefixes;
   /// Empty on the last page.
   std::string next_token;

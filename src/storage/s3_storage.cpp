@@ -1,7 +1,11 @@
 // s3:// URLs: reading, paged listing, and writing in one part or many.
+#include <curl/curl.h>
 #include <fmt/core.h>
+#include <utf8proc.h>
 
 #include <algorithm>
+#include <bit>
+#include <charconv>
 #include <map>
 #include <random>
 #include <unordered_set>
@@ -9,6 +13,7 @@
 
 #include "stoker/interrupt.h"
 #include "storage/backends.h"
+#include "storage/catalog.h"
 #include "storage/http_source.h"
 #include "storage/location.h"
 #include "storage/s3_replies.h"
@@ -21,6 +26,12 @@ std::string xml_escaped(std::string_view text) {
   std::string escaped;
   for (const char c : text) escaped += c == '&' ? "&amp;" : c == '<' ? "&lt;" : std::string(1, c);
   return escaped;
+}
+
+// Keys are UTF-8. MinIO answers any other with a complaint about the signature.
+bool can_be_key(std::string_view text) {
+  return utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), nullptr,
+                            0, {}) >= 0;
 }
 
 // An object of one part is a single PUT. Otherwise parts go out while the next is being written.
@@ -160,7 +171,80 @@ class S3Sink final : public ByteSink {
   std::unique_ptr<HttpCalls> calls_ = std::make_unique<HttpCalls>(target_);
 };
 
-class S3Storage final : public Storage {
+// Requests for the keys below a folder.
+class S3Folder {
+ public:
+  S3Folder(const std::shared_ptr<const S3Account>& account, const std::string& location)
+      : prefix_(S3Location(location).key), bucket_(account, bucket_of(location), location) {
+    if (!prefix_.empty() && !prefix_.ends_with('/')) prefix_ += '/';
+  }
+
+  const std::string& prefix() const { return prefix_; }
+
+  // Nothing if there is no such bucket.
+  std::optional<S3Listing> page(const std::string& token, bool recursive, int max_keys = 0) const {
+    HttpRequest request{.query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix_}}};
+    if (!recursive) request.query["delimiter"] = "/";
+    if (!token.empty()) request.query["continuation-token"] = token;
+    if (max_keys > 0) request.query["max-keys"] = std::to_string(max_keys);
+    const HttpReply reply = http_call(bucket_, std::move(request));
+    if (reply.status == 404 && token.empty()) return std::nullopt;
+    if (is_about_the_key(parse_s3_error(reply.ok() ? "" : reply.body).code)) return std::nullopt;
+    if (!reply.ok()) bucket_.fail("listed", reply);
+    std::optional<S3Listing> listing = parse_s3_listing(reply.body);
+    if (!listing) fail_as_unsound();
+    return listing;
+  }
+
+  // `mark` is the token of the last page whose number is a power of two. Any circle of pages comes back to
+  // one.
+  FolderPage entries(const std::string& token = "", std::size_t number = 1, std::string mark = "") const {
+    std::optional<S3Listing> given = page(token, /*recursive=*/false);
+    if (!given && token.empty()) return {};
+    if (std::has_single_bit(number)) mark = token;
+    if (!given || (!mark.empty() && given->next_token == mark)) fail_as_unsound();
+    const S3Listing& listing = *given;
+    const std::size_t skipped = prefix_.size();
+    FolderPage found;
+    for (std::size_t i = 0; i < listing.objects.size(); ++i) {
+      const Storage::Object& object = listing.objects[i];
+      if (holds(object))
+        found.files.push_back(
+            {object.name.substr(skipped), FileFacts{object.size, object.version, listing.modified[i]}});
+    }
+    for (const std::string& prefix : listing.prefixes) {
+      if (prefix.starts_with(prefix_) && prefix.size() > skipped)
+        found.folders.push_back(prefix.substr(skipped, prefix.size() - skipped - 1));
+    }
+    if (!listing.next_token.empty())
+      found.next = [*this, next = listing.next_token, number, mark] {
+        return entries(next, number + 1, mark);
+      };
+    return found;
+  }
+
+  [[noreturn]] void fail_as_unsound() const {
+    throw StorageError(
+        fmt::format("{}: cannot be listed: the server's answer is not a listing of S3's", bucket_.name()));
+  }
+
+  // Consoles mark a folder by an empty object whose key ends in a slash.
+  bool holds(const Storage::Object& object) const {
+    return object.name.starts_with(prefix_) && !object.name.ends_with('/');
+  }
+
+ private:
+  static S3Location bucket_of(const std::string& location) {
+    S3Location place(location);
+    place.key.clear();
+    return place;
+  }
+
+  std::string prefix_;
+  S3Target bucket_;
+};
+
+class S3Storage final : public Storage, public Catalog {
  public:
   S3Storage(S3Options options, HttpOptions http)
       : account_(std::make_shared<S3Account>(std::move(options), std::move(http))) {}
@@ -205,6 +289,39 @@ class S3Storage final : public Storage {
     if (!reply.ok() && reply.status != 404) target.fail("removed", reply);
   }
 
+  std::optional<FileFacts> find_file(const std::string& location) const override {
+    if (!can_be_key(location)) return std::nullopt;
+    const S3Target target(account_, S3Location(location), location);
+    HttpReply reply = http_call(target, {.method = "HEAD"});
+    std::string_view size = reply.header("content-length");
+    if (!reply.ok() && reply.status != 404) {  // The refusal of a HEAD has no body that would tell the cause.
+      std::byte one{};
+      reply = http_call(target, {.headers = {{"range", "bytes=0-0"}}, .out = {&one, 1}});
+      if (reply.status == 416) reply = http_call(target, {.out = {&one, 1}});  // It is empty.
+      const std::string_view range = reply.header("content-range");
+      size = range.empty() ? reply.header("content-length") : range.substr(range.find('/') + 1);
+    }
+    if (reply.status == 404 || is_about_the_key(parse_s3_error(reply.body).code)) return std::nullopt;
+    FileFacts facts{.version = version_of_etag(reply.header("etag"))};
+    if (!reply.ok() || std::from_chars(size.data(), size.data() + size.size(), facts.size).ec != std::errc())
+      target.fail("read", reply);
+    const std::time_t modified = curl_getdate(std::string(reply.header("last-modified")).c_str(), nullptr);
+    if (modified >= 0) facts.modified = modified;
+    return facts;
+  }
+
+  bool has_folder(const std::string& location) const override {
+    if (!can_be_key(location)) return false;
+    const S3Folder folder(account_, location);
+    const std::optional<S3Listing> page = folder.page("", /*recursive=*/false, /*max_keys=*/1);
+    return page && (folder.prefix().empty() || !page->objects.empty() || !page->prefixes.empty() ||
+                    !page->next_token.empty());
+  }
+
+  FolderPage first_page(const std::string& location) const override {
+    return S3Folder(account_, location).entries();
+  }
+
  private:
   // Without a key, PUT would make a bucket and DELETE would remove one.
   S3Target object_to_change(const std::string& location) const {
@@ -217,27 +334,16 @@ class S3Storage final : public Storage {
   // Names are given relative to the folder. False if no key starts with it.
   bool each_page(const std::string& location, bool recursive,
                  const std::function<void(S3Listing&)>& use) const {
-    S3Location place(location);
-    std::string prefix = std::exchange(place.key, "");
-    if (!prefix.empty() && !prefix.ends_with('/')) prefix += '/';
-    const S3Target bucket(account_, place, location);
-    HttpRequest request{.query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}}};
-    if (!recursive) request.query["delimiter"] = "/";
-
+    const S3Folder folder(account_, location);
+    const std::string& prefix = folder.prefix();
     bool found = prefix.empty();
+    std::string token;
     for (std::unordered_set<std::string> tokens;;) {
-      const HttpReply reply = http_call(bucket, request);
-      if (reply.status == 404 && tokens.empty()) return false;
-      if (!reply.ok()) bucket.fail("listed", reply);
-      std::optional<S3Listing> page = parse_s3_listing(reply.body);
-      if (!page || !tokens.insert(page->next_token).second)
-        throw StorageError(
-            fmt::format("{}: cannot be listed: the server's answer is not a listing of S3's", location));
+      std::optional<S3Listing> page = folder.page(token, recursive);
+      if (!page && tokens.empty()) return false;
+      if (!page || !tokens.insert(page->next_token).second) folder.fail_as_unsound();
       found = found || !page->objects.empty() || !page->prefixes.empty();
-      // Consoles mark a folder by an empty object whose key ends in a slash.
-      std::erase_if(page->objects, [&](const Object& object) {
-        return !object.name.starts_with(prefix) || object.name.ends_with('/');
-      });
+      std::erase_if(page->objects, [&](const Object& object) { return !folder.holds(object); });
       std::erase_if(page->prefixes, [&](const std::string& name) {
         return !name.starts_with(prefix) || name.size() <= prefix.size() + 1;
       });
@@ -245,7 +351,7 @@ class S3Storage final : public Storage {
       for (std::string& name : page->prefixes) name.erase(0, prefix.size());
       use(*page);
       if (page->next_token.empty()) return found;
-      request.query["continuation-token"] = page->next_token;
+      token = page->next_token;
     }
   }
 

@@ -118,6 +118,11 @@ std::string sha256_hex(std::span<const std::byte> bytes) {
   return hex(digest);
 }
 
+bool is_about_the_key(const std::string& code) {
+  return code == "KeyTooLongError" || code == "XMinioInvalidObjectName" ||
+         code == "XMinioInvalidResourceName";
+}
+
 S3Location::S3Location(const std::string& url) {
   const std::string_view rest = std::string_view(url).substr(url.find("://") + 3);
   const std::size_t slash = std::min(rest.find('/'), rest.size());
@@ -213,7 +218,7 @@ void S3Target::fail_to_read(const HttpReply& reply) const {
   if (reply.status == 404) throw DataError(name_, "no such file");
   if (code == "InvalidObjectState")
     throw DataError(name_, "is archived, and must be restored before it is read");
-  if (code == "KeyTooLongError" || code == "XMinioInvalidObjectName" || code == "XMinioInvalidResourceName")
+  if (is_about_the_key(code))
     throw DataError(name_, fmt::format("is no key that the store allows ({})", describe(reply)));
   // S3 says the same of a missing key, to those who may not list the bucket.
   if (code == "AccessDenied" && !account_->access().credentials.access_key.empty())

@@ -25,6 +25,9 @@ void address_s3_request(HttpRequest& request, const S3Access& access, const S3Lo
 
 std::string sha256_hex(std::span<const std::byte> bytes);
 
+/// Whether an error's code says that the store allows no such key.
+bool is_about_the_key(const std::string& code);
+
 class S3Target final : public HttpTarget {
  public:
   S3Target(std::shared_ptr<const S3Account> account, S3Location location, std::string name);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "storage/backends.h"
+#include "storage/catalog.h"
 #include "storage/location.h"
 #include "storage/shard.h"
 
@@ -102,7 +103,6 @@ class Router final : public Storage {
   }
   void remove(const std::string& location) const override { store_of(location).remove(location); }
 
- private:
   const Storage& store_of(const std::string& location) const {
     const std::string scheme = scheme_of(location);
     if (scheme == "file") return *local_;
@@ -114,6 +114,7 @@ class Router final : public Storage {
                                             without_secrets(location)));
   }
 
+ private:
   std::shared_ptr<const Storage> local_;
   std::shared_ptr<const Storage> web_;
   std::shared_ptr<const Storage> volumes_;
@@ -190,6 +191,11 @@ void Storage::remove(const std::string& location) const { fail_as_read_only(loca
 
 std::shared_ptr<const Storage> make_storage(StorageOptions options) {
   return std::make_shared<Router>(std::move(options));
+}
+
+const Storage& store_behind(const Storage& storage, const std::string& location) {
+  const auto* router = dynamic_cast<const Router*>(&storage);
+  return router == nullptr ? storage : router->store_of(location);
 }
 
 std::shared_ptr<const Storage> default_storage() {

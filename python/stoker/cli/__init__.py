@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 
 import stoker as sk
-from stoker.cli import bench, check, cp, doctor, draft, job, pack, preview, scan, schema, volume
+from stoker.cli import bench, check, cp, doctor, draft, job, mount, pack, preview, scan, schema, volume
 from stoker.cli.outcome import JobError, UsageError
 from stoker.cli.pipeline import forget_imports
 
@@ -23,6 +23,7 @@ _VERBS = {
     "pack": pack,
     "cp": cp,
     "volume": volume,
+    "mount": mount,
     "draft": draft,
     "job": job,
     "schema": schema,
