@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 
@@ -97,6 +98,13 @@ std::optional<Item> Tree::find_as_spelt(const std::string& path) const {
   return file ? std::optional(Item{path, std::move(file)}) : std::nullopt;
 }
 
+bool Tree::lists_folder(const std::string& folder, const std::string& name) const {
+  for (FolderPage page = first_page(folder);; page = page.next()) {
+    if (std::ranges::count(page.folders, name) > 0) return true;
+    if (!page.next) return false;
+  }
+}
+
 std::optional<Item> Tree::find(const std::string& folder, const std::string& name) const {
   if (std::optional<Item> item = find_as_spelt(folder + name)) return item;
   if (name == "%2E" || name == "%2E%2E") {
@@ -104,8 +112,10 @@ std::optional<Item> Tree::find(const std::string& folder, const std::string& nam
     if (auto file = catalog_->find_file(location_of(path))) return Item{path, std::move(file)};
   } else if (name.ends_with(kSlash)) {
     const std::string stem = name.substr(0, name.size() - kSlash.size());
-    if ((is_reserved(stem) || catalog_->find_file(location_of(folder + stem))) &&
-        catalog_->has_folder(location_of(folder + stem + '/'))) {
+    // Some stores take "a/./" for "a/", so only a listing can tell whether there is such a folder.
+    if (is_reserved(stem) ? lists_folder(folder, stem)
+                          : catalog_->find_file(location_of(folder + stem)) &&
+                                catalog_->has_folder(location_of(folder + stem + '/'))) {
       return Item{folder + stem + '/'};
     }
   }

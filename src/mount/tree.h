@@ -65,6 +65,7 @@ class Tree {
  private:
   std::string location_of(const std::string& path) const;
   std::optional<Item> find_as_spelt(const std::string& path) const;
+  bool lists_folder(const std::string& folder, const std::string& name) const;
   void throw_if_stale(const Item& item) const;
 
   std::shared_ptr<const Storage> storage_;

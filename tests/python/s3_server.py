@@ -117,7 +117,7 @@ def running_s3(folder, region="us-east-1"):
     ]
     log = Path(folder, "minio.log")
     with log.open("wb") as output:
-        process = subprocess.Popen(command, env=settings, stdout=output, stderr=output)
+        process = server.process = subprocess.Popen(command, env=settings, stdout=output, stderr=output)
     try:
         for waited in itertools.count():
             try:

@@ -62,7 +62,7 @@ def originals(tmp_path_factory, numbered):
     return folder
 
 
-@pytest.fixture(scope="module", params=["s3"])
+@pytest.fixture(scope="module", params=["s3", "volume"])
 def store(request, originals, s3, tmp_path_factory):
     """The URL of a copy of the originals."""
     if request.param == "s3":
@@ -170,6 +170,8 @@ def test_errors_are_those_of_a_read_only_disk(mount):
         (errno.ENOENT, lambda: (mount / ("x" * 300)).stat()),
         (errno.ENOENT, lambda: (mount / os.fsdecode(b"\xff")).stat()),
         (errno.ENOENT, lambda: (mount / "a%2F").stat()),
+        (errno.ENOENT, lambda: (mount / "a/.%2F").stat()),
+        (errno.ENOENT, lambda: (mount / "a/%2E").stat()),
         (errno.ENAMETOOLONG, lambda: (mount / ("x" * 1025)).stat()),
         (errno.ENOTDIR, lambda: (mount / "large/x").stat()),
         (errno.EISDIR, lambda: (mount / "a").read_bytes()),
@@ -510,13 +512,13 @@ def test_a_user_who_is_not_root_can_mount(s3, bucket):
         environment = {**os.environ, **s3.environment}
         result = subprocess.run(["sh", "-c", script], env=environment, capture_output=True, text=True)
     else:
-        # A /dev of its own, as udev would make it. The user must be able to reach this Python, wherever it is.
+        # A /dev of its own, as udev would make it. The user must reach this Python, wherever it is.
         user, may_read = 65534, "+dac_read_search"
         result = in_own_namespace(
             f"""mount -t tmpfs none /dev; mknod -m 666 /dev/fuse c 10 229; mknod -m 666 /dev/null c 1 3
             mkdir -m 1777 /dev/shm
-            setpriv --reuid {user} --regid {user} --clear-groups --inh-caps {may_read} --ambient-caps {may_read} \
-                sh -c {shlex.quote(script)}""",
+            setpriv --reuid {user} --regid {user} --clear-groups \
+                --inh-caps {may_read} --ambient-caps {may_read} sh -c {shlex.quote(script)}""",
             s3.environment,
         )
     assert (result.returncode, result.stdout) == (0, f"content {user}\n"), result.stderr

@@ -10,6 +10,7 @@
 #include "base/meter.h"
 #include "stoker/interrupt.h"
 #include "storage/backends.h"
+#include "storage/catalog.h"
 #include "storage/local_file.h"
 #include "storage/volume/names.h"
 #include "storage/volume/parts.h"
@@ -19,6 +20,7 @@ namespace volume {
 namespace {
 
 constexpr std::size_t kNamesAtOnce = 256;
+constexpr std::size_t kFoldersAtOnce = 32;
 constexpr double kCleanUpSeconds = 2;
 
 struct Place {
@@ -201,17 +203,21 @@ class VolumeSink final : public ByteSink {
   bool may_be_in_use_ = false;
 };
 
+FileFacts facts_of(const State& state) {
+  return {state.size, state.id.text(), static_cast<std::int64_t>(state.id.began / 1'000'000)};
+}
+
 // The files among `names`, named from below `folder`.
-std::vector<Storage::Object> files_among(const Place& place, const std::string& folder,
-                                         std::span<const std::string> names) {
+std::vector<FolderPage::File> files_among(const Place& place, const std::string& folder,
+                                          std::span<const std::string> names) {
   const Volume& volume = *place.volume;
   const std::vector<Lookup> lookups = look_up(volume, names, Asking::kEnough, place.none_absent());
-  std::vector<Storage::Object> files;
+  std::vector<FolderPage::File> files;
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (!lookups[i].is_certain(volume.spec()))
       volume.fail(names[i], "listed", volume.spec().read_quorum(), lookups[i].failures);
     if (const State& state = lookups[i].latest(); state.exists)
-      files.push_back({names[i].substr(folder.size()), state.size, state.id.text()});
+      files.push_back({names[i].substr(folder.size()), facts_of(state)});
   }
   return files;
 }
@@ -227,7 +233,26 @@ bool holds_a_file(const Place& place, const std::string& folder) {
   return found;
 }
 
-class VolumeStorage final : public Storage {
+// The records from number `first` on, of which the folders' come last.
+FolderPage page_of(const Place& place, const std::shared_ptr<const Listing>& listing, std::size_t first) {
+  const std::string folder = place.folder();
+  const auto& [names, folders] = *listing;
+  FolderPage page;
+  std::size_t end = first;
+  if (first < names.size()) {
+    end = std::min(first + kNamesAtOnce, names.size());
+    page.files = files_among(place, folder, std::span(names).subspan(first, end - first));
+  }
+  for (; end >= names.size() && end < std::min(first + kFoldersAtOnce, names.size() + folders.size());
+       ++end) {
+    if (const std::string& below = folders[end - names.size()]; holds_a_file(place, below))
+      page.folders.push_back(below.substr(folder.size(), below.size() - folder.size() - 1));
+  }
+  if (end < names.size() + folders.size()) page.next = [=] { return page_of(place, listing, end); };
+  return page;
+}
+
+class VolumeStorage final : public Storage, public Catalog {
  public:
   explicit VolumeStorage(StorageOptions options) : options_(std::move(options)) {}
 
@@ -240,20 +265,34 @@ class VolumeStorage final : public Storage {
   }
 
   std::optional<std::vector<Entry>> list(const std::string& location) const override {
+    std::vector<Entry> entries;
+    for (FolderPage page = first_page(location);; page = page.next()) {
+      for (FolderPage::File& file : page.files) entries.push_back({std::move(file.name)});
+      for (std::string& name : page.folders) entries.push_back({std::move(name), true});
+      if (!page.next) break;
+    }
+    return entries.empty() && !find(location).name.empty() ? std::nullopt : std::optional(std::move(entries));
+  }
+
+  FolderPage first_page(const std::string& location) const override {
     const Place place = find(location);
     const std::string folder = place.folder();
-    const Listing listing = list_records(*place.volume, {&folder, 1}, Asking::kEnough, place.none_absent());
-    std::vector<Entry> entries;
-    for (std::span<const std::string> names = listing.names; !names.empty();) {
-      const auto some = names.first(std::min(names.size(), kNamesAtOnce));
-      for (Object& file : files_among(place, folder, some)) entries.push_back({std::move(file.name)});
-      names = names.subspan(some.size());
-    }
-    for (const std::string& below : listing.folders) {
-      if (holds_a_file(place, below))
-        entries.push_back({below.substr(folder.size(), below.size() - folder.size() - 1), true});
-    }
-    return entries.empty() && !folder.empty() ? std::nullopt : std::optional(std::move(entries));
+    return page_of(place,
+                   std::make_shared<Listing>(
+                       list_records(*place.volume, {&folder, 1}, Asking::kEnough, place.none_absent())),
+                   0);
+  }
+
+  std::optional<FileFacts> find_file(const std::string& location) const override {
+    const Place place = find_any(location);
+    if (place.names_folder || !flaw_of_name(place.name).empty()) return std::nullopt;
+    const State state = state_of(*place.volume, place.name);
+    return state.exists ? std::optional(facts_of(state)) : std::nullopt;
+  }
+
+  bool has_folder(const std::string& location) const override {
+    const Place place = find_any(location);
+    return place.name.empty() || (flaw_of_name(place.name).empty() && holds_a_file(place, place.folder()));
   }
 
   bool walk(const std::string& location, const Visit& visit) const override {
@@ -261,7 +300,9 @@ class VolumeStorage final : public Storage {
     bool found = place.name.empty();
     walk_records(*place.volume, place.folder(), Asking::kEnough, place.none_absent(),
                  [&](std::span<const std::string> names) {
-                   const std::vector<Object> files = files_among(place, place.folder(), names);
+                   std::vector<Object> files;
+                   for (auto& [name, facts] : files_among(place, place.folder(), names))
+                     files.push_back({std::move(name), facts->size, std::move(facts->version)});
                    if (!files.empty()) visit(files);
                    found = found || !files.empty();
                    return true;
@@ -299,6 +340,14 @@ class VolumeStorage final : public Storage {
   }
 
   Place find(const std::string& location) const {
+    Place place = find_any(location);
+    if (const std::string flaw = place.name.empty() ? "" : flaw_of_name(place.name); !flaw.empty())
+      throw DataError(location, flaw);
+    return place;
+  }
+
+  // Even if no file can have the name.
+  Place find_any(const std::string& location) const {
     const std::string path = location.substr(location.find("://") + 3);
     if (path.find('\0') != path.npos) throw DataError(location.c_str(), "the name holds a NUL byte");
     if (!path.starts_with('/')) {
@@ -320,9 +369,7 @@ class VolumeStorage final : public Storage {
         end += part.size() + 1;
         if (!part.empty() && part != ".") place.name = place.folder() + part;
       }
-      place.names_folder = place.name.empty() || path.ends_with('/');
-      if (const std::string flaw = place.name.empty() ? "" : flaw_of_name(place.name); !flaw.empty())
-        throw DataError(location, flaw);
+      place.names_folder = place.name.empty() || path.ends_with('/') || path.ends_with("/.");
       return place;
     }
     throw DataError(location, "names a folder, and no volume file in it");
