@@ -1,6 +1,6 @@
-"""A virtual machine that has RDMA without a card: Debian's kernel under QEMU, with soft RoCE and an NFS server.
+"""A virtual machine with RDMA and no card: Debian's kernel under QEMU, with soft RoCE and an NFS server.
 
-It has no network but its own loopback. It sees this machine's files, read-only, and so runs the Stoker under test.
+It has no network card. It sees this machine's files, read-only, and so runs the Stoker under test.
 """
 
 import os
