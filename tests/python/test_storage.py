@@ -11,6 +11,7 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
+import volumes
 
 import stoker as sk
 from stoker._core import join_location
@@ -83,7 +84,20 @@ class Fsspec:
         )
 
 
-LISTED = ["local", "file-url", "s3", "s3-virtual-host", "fsspec"]
+class Volume:
+    def __init__(self, folder):
+        volume = volumes.Volume(folder, chunk="1MiB")
+        self.root, self.storage = f"{volume.url}/top", volume.storage
+        self.reference = volume.reference
+
+    def put(self, name, data):
+        self.reference.put(f"top/{name}", data)
+
+    def get(self, name):
+        return self.reference.get(f"top/{name}")
+
+
+LISTED = ["local", "file-url", "s3", "s3-virtual-host", "fsspec", "volume"]
 ALL = [*LISTED, "direct", "mmap", "bulk", "http", "cached"]
 
 
@@ -96,6 +110,8 @@ def store(request, tmp_path):
         )
     elif kind == "fsspec":
         made = Fsspec()
+    elif kind == "volume":
+        made = Volume(tmp_path)
     else:
         server = request.getfixturevalue("s3")
         # libcurl takes every name under localhost for loopback, and asks no resolver.
@@ -166,7 +182,7 @@ def test_a_missing_object_is_a_data_error(store):
         store.storage.open(store.at("folder"))
 
 
-@on(["s3", "http", "fsspec", "cached"])
+@on(["s3", "http", "fsspec", "cached", "volume"])
 def test_a_replaced_object_is_noticed_and_never_mixed(store):
     store.put("a", b"1" * 3_000_000)
     old = store.storage.open(store.at("a"))
@@ -223,7 +239,7 @@ def test_listing(store):
         assert walk(store, no_folder) is None
 
 
-@on(["local", "s3", "fsspec"])
+@on(["local", "s3", "fsspec", "volume"])
 def test_listing_goes_past_one_page(store):
     names = sorted(f"{i:04} +=%é" for i in range(1030))
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -254,7 +270,7 @@ def test_writes_appear_whole_or_not_at_all(store):
         assert store.get("empty") is None
 
 
-@on(["local", "s3", "fsspec"])
+@on(["local", "s3", "fsspec", "volume"])
 @pytest.mark.parametrize("size", [10, len(BIG)])
 def test_conditional_writes(store, size):
     first = write(store, "a", BIG[:size], if_version="")
@@ -270,7 +286,7 @@ def test_conditional_writes(store, size):
     assert write(store, "absent", b"1", if_version=first) is None
 
 
-@on(["local", "s3"])
+@on(["local", "s3", "volume"])
 def test_racing_writers_lose_no_update(store):
     def count_up(_):
         while True:
@@ -294,7 +310,7 @@ def test_the_web_is_read_only(store):
         store.storage.create(store.at("a"))
 
 
-@on(["s3"])
+@on(["s3", "volume"])
 def test_a_storage_pickles(store):
     store.put("a", b"1")
     assert pickle.loads(pickle.dumps(store.storage)).open(store.at("a")).read() == b"1"
