@@ -19,6 +19,7 @@ from videos import read_numbers
 from volumes import Volume, flipped, noise, stoker
 
 import stoker as sk
+from stoker._storage import native_storage
 
 
 def numbered_content(number):
@@ -138,7 +139,7 @@ def test_upkeep_beside_a_writer_harms_nothing(tmp_path):
             try:
                 volume.write("a", numbered_content(number))
             except sk.StorageError as error:
-                assert "abandoned" in str(error) or "No such file" in str(error)
+                assert "abandoned" in str(error)
             else:
                 assert volume.read("a") == numbered_content(number)
 
@@ -256,7 +257,7 @@ class Buckets:
         self.servers, self.proxies = servers, proxies
         self.buckets = [server.bucket() for server in servers]
         nodes = [f"{self.buckets[n]}/v?endpoint={proxies[n].endpoint}&profile=node{n}" for n in range(6)]
-        self.volume = Volume(folder, nodes=nodes, storage={"retries": 0})
+        self.volume = Volume(folder, nodes=nodes)
         self.reference = volume_reference.Volume(self.volume.path, self._fetch)
 
     def _fetch(self, url):
@@ -303,9 +304,12 @@ def test_any_two_buckets_may_be_lost_or_corrupt(buckets, tmp_path):
     volume, data = buckets.volume, noise(200_001)
     volume.write("a/b", data)
     assert buckets.reference.get("a/b", without=(1, 2)) == data
+    impatient = native_storage({"retries": 0})
     for pair in itertools.combinations(range(6), 2):
         with buckets.down(*pair):
-            assert volume.read("a/b") == data
+            assert impatient.open(f"{volume.url}/a/b").read() == data
+        if len(set(buckets.servers)) == 1 and sum(pair) != 5:
+            continue  # The slow variant corrupts every pair.
         for number in pair:
             buckets.corrupt(number)
         assert volume.read("a/b") == data and volume.files() == {"a/b": len(data)}

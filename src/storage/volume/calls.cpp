@@ -302,9 +302,9 @@ std::optional<Calls::Done> Calls::take_overdue(double now) {
     next_check_ = now + kCheckSeconds;
     return std::nullopt;
   }
-  const std::shared_ptr<Call> call = *overdue;
-  abandon_if([&](const Call& other) { return &other == call.get(); });
-  return Done{call->number, call->tag, no_answer(volume_.timeout_)};
+  Done done{(*overdue)->number, (*overdue)->tag, no_answer(volume_.timeout_)};
+  abandon_if([given_up = overdue->get()](const Call& call) { return &call == given_up; });
+  return done;
 }
 
 void Calls::finish(Volume::Failures& failures) {

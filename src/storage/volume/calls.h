@@ -140,7 +140,8 @@ constexpr double kTickSeconds = 0.01;
 
 /// Runs `work(node)` on each of `nodes`. A node that gives no answer has a failure instead.
 template <typename Work>
-auto ask_each(const Volume& volume, Mask nodes, Calls::Kind kind, Volume::Failures& failures, Work work) {
+auto ask_each(const Volume& volume, Mask nodes, Calls::Kind kind, Volume::Failures& failures,
+              const Work& work) {
   using Answer = std::optional<decltype(work(volume.node(0), 0))>;
   const auto given = std::make_shared<std::vector<Answer>>(volume.spec().width());
   Calls calls(volume);

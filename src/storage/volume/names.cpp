@@ -138,7 +138,7 @@ Copy update(const Node& node, const std::string& name, Copy copy, const State& c
     const std::string bytes = encode_record(record, node.spec().id, name);
     if (record.accepted && record.accepted->exists && !record.committed.exists)
       store.require_room(bytes.size());
-    if (std::optional<std::string> version = store.swap(record_key(name), copy.version, bytes))
+    if (std::optional<std::string> version = store.replace_if(record_key(name), copy.version, bytes))
       return {std::move(record), std::move(version)};
     copy = fetch_copy(node, name);
   }
@@ -391,16 +391,16 @@ void Change::leave_notes() {
   const Mask missed = volume_.spec().all() & ~nodes_;
   if (missed == 0) return;
   Volume::Failures ignored(volume_.spec().width());
-  ask_each(volume_, nodes_, Calls::Kind::kWrite, ignored,
-           [missed, note = random_id()](const Node& node, int) {
-             const NodeStore& store = node.store_checked_now();
-             for (int number = 0; number < node.spec().width(); ++number) {
-               if (!has(missed, number)) continue;
-               const std::optional<NodeStore::Small> before = store.fetch(missed_key(number));
-               store.swap(missed_key(number), before ? std::optional(before->version) : std::nullopt, note);
-             }
-             return true;
-           });
+  ask_each(
+      volume_, nodes_, Calls::Kind::kWrite, ignored, [missed, note = random_id()](const Node& node, int) {
+        const NodeStore& store = node.store_checked_now();
+        for (int number = 0; number < node.spec().width(); ++number) {
+          if (!has(missed, number)) continue;
+          const std::optional<NodeStore::Small> before = store.fetch(missed_key(number));
+          store.replace_if(missed_key(number), before ? std::optional(before->version) : std::nullopt, note);
+        }
+        return true;
+      });
 }
 
 }  // namespace stoker::volume

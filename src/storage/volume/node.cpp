@@ -81,8 +81,8 @@ class FolderStore final : public NodeStore {
     return Small{bytes, bytes};
   }
 
-  std::optional<std::string> swap(const std::string& key, const std::optional<std::string>& before,
-                                  const std::string& bytes) const override {
+  std::optional<std::string> replace_if(const std::string& key, const std::optional<std::string>& before,
+                                        const std::string& bytes) const override {
     const KeyLock lock(path_of("locks"), key, timeout_);
     const std::optional<Small> now = fetch(key);
     if ((now ? std::optional(now->version) : std::nullopt) != before) return std::nullopt;
@@ -151,6 +151,8 @@ class FolderStore final : public NodeStore {
   void sync_part(const std::string& part_key) const override {
     const std::string path = path_of(part_key);
     const Descriptor file(::open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    if (!file && errno == ENOENT)
+      throw StorageError("its part is gone: `stoker volume gc` took it for abandoned, or it was replaced");
     if (!file || ::fsync(file.get()) != 0) fail(path, "written");
     sync_folder(parent_of(path));
   }
@@ -221,7 +223,7 @@ class BucketStore final : public NodeStore {
     http.retries = std::min(http.retries, kMaxRetries);
     patient_ = std::make_shared<S3Account>(s3, http);
     lister_ = s3_storage(s3, http);
-    http.retries = 0;
+    http.retries = std::min(http.retries, 1);
     brief_ = std::make_shared<S3Account>(std::move(s3), std::move(http));
   }
 
@@ -233,8 +235,8 @@ class BucketStore final : public NodeStore {
     return Small{std::move(reply.body), version_of_etag(reply.header("etag"))};
   }
 
-  std::optional<std::string> swap(const std::string& key, const std::optional<std::string>& before,
-                                  const std::string& bytes) const override {
+  std::optional<std::string> replace_if(const std::string& key, const std::optional<std::string>& before,
+                                        const std::string& bytes) const override {
     HttpRequest request{.method = "PUT", .body = std::as_bytes(std::span(bytes))};
     request.headers[before ? "if-match" : "if-none-match"] = before ? fmt::format("\"{}\"", *before) : "*";
     const HttpReply reply = call(key, "written", std::move(request), {404, 409, 412});
@@ -290,7 +292,7 @@ class BucketStore final : public NodeStore {
     if (name == "profile") s3.credentials = nullptr;
   }
 
-  // A server that is down gets one try, so that each write does not wait for it anew.
+  // A server that is down gets only one retry, so that each write does not wait for it anew.
   HttpReply call(const std::string& key, const char* step, HttpRequest request,
                  std::initializer_list<int> expected) const {
     const S3Target target(is_down_ ? brief_ : patient_, S3Location(root_ + key), root_ + key);

@@ -33,8 +33,9 @@ class NodeStore {
   };
   virtual std::optional<Small> fetch(const std::string& key) const = 0;
   /// Durably replaces the object if it is still `before`, and returns its new version.
-  virtual std::optional<std::string> swap(const std::string& key, const std::optional<std::string>& before,
-                                          const std::string& bytes) const = 0;
+  virtual std::optional<std::string> replace_if(const std::string& key,
+                                                const std::optional<std::string>& before,
+                                                const std::string& bytes) const = 0;
   virtual void remove(const std::string& key) const = 0;
   /// `folder` is empty, or ends in a slash.
   virtual std::vector<Storage::Entry> list(const std::string& folder) const = 0;

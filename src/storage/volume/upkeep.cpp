@@ -51,7 +51,7 @@ void write_volume_file(const std::string& path, const Spec& spec, const WriteOpt
 
 // Runs `work` on `nodes`, and throws unless all succeed.
 template <typename Work>
-void on_each(const Volume& volume, Mask nodes, const char* failed, Work work) {
+void on_each(const Volume& volume, Mask nodes, const char* failed, const Work& work) {
   Volume::Failures failures(volume.spec().width());
   ask_each(volume, nodes, Calls::Kind::kWrite, failures, [work](const Node& node, int number) {
     work(node, number);
@@ -86,10 +86,10 @@ void mark(const Node& node, int number, bool is_replacement) {
     throw StorageError("cannot be made: " + failure.message());
   const std::optional<NodeStore::Small> before = is_replacement ? store.fetch(kMarkerKey) : std::nullopt;
   const std::string text = print_marker({number, node.spec()});
-  if (!store.swap(kMarkerKey, before ? std::optional(before->version) : std::nullopt, text))
+  if (!store.replace_if(kMarkerKey, before ? std::optional(before->version) : std::nullopt, text))
     throw StorageError("is the same place as another node");
   // Some servers take a condition and ignore it.
-  if (store.swap(kMarkerKey, std::nullopt, text) || store.swap(kMarkerKey, random_id(), text))
+  if (store.replace_if(kMarkerKey, std::nullopt, text) || store.replace_if(kMarkerKey, random_id(), text))
     throw StorageError("the server ignores If-None-Match or If-Match, without which writers cannot agree");
 }
 

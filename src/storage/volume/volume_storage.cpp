@@ -6,7 +6,6 @@
 #include <cstring>
 #include <map>
 
-#include "base/buffer.h"
 #include "base/meter.h"
 #include "stoker/interrupt.h"
 #include "storage/backends.h"
@@ -349,7 +348,8 @@ class VolumeStorage final : public Storage, public Catalog {
   // Even if no file can have the name.
   Place find_any(const std::string& location) const {
     const std::string path = location.substr(location.find("://") + 3);
-    if (path.find('\0') != path.npos) throw DataError(location.c_str(), "the name holds a NUL byte");
+    if (const std::size_t nul = location.find('\0'); nul != location.npos)
+      throw DataError(location.substr(0, nul), "the name holds a NUL byte");
     if (!path.starts_with('/')) {
       throw DataError(location,
                       "needs the whole path of the volume file, as in volume:///data/volume.json/NAME");
