@@ -91,8 +91,8 @@ struct GpuStats {
   std::int64_t pinned_bytes = 0;
 
   std::int64_t transfer_bytes = 0;
-  /// By the GPU's clock, from the start of a batch's first copy to the end of its last.
-  double transfer_seconds = 0;
+  /// While a batch was being copied, by the GPU's clock. Nothing if no copy was large enough to time.
+  std::optional<double> transfer_bytes_per_second;
   std::int64_t nvdec_clips = 0;
   /// Asked of NVDEC and decoded on the CPU, and why the latest was.
   std::int64_t nvdec_fallback_clips = 0;

@@ -35,6 +35,7 @@ void bind_tables(nb::module_& module);
 void bind_scan(nb::module_& module);
 void bind_fields(nb::module_& module);
 void bind_video_reader(nb::module_& module);
+void bind_gpu(nb::module_& module);
 void bind_stats(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_pack(nb::module_& module);
@@ -99,7 +100,7 @@ std::string from_python(const nb::str& text);
 /// JAX is given NumPy arrays, with the bfloat16 that it brings along.
 enum class Framework { kNumpy, kTorch, kJax };
 
-/// Shares the array's memory.
+/// Shares the array's memory. One on a GPU becomes torch's, and is recorded for torch's current stream.
 nb::object to_python(const Array& array, Framework framework = Framework::kNumpy);
 
 }  // namespace stoker::python

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bindings.h"
+#include "dlpack.h"
 
 namespace stoker::python {
 namespace {
@@ -36,10 +37,6 @@ nb::dlpack::dtype_code dlpack_code(DType dtype) {
   return Code::Float;
 }
 
-nb::dlpack::dtype dlpack_type(DType dtype) {
-  return {static_cast<std::uint8_t>(dlpack_code(dtype)), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
-
 template <typename Kind>
 nb::object share(const Array& array) {
   using Memory = std::shared_ptr<std::byte>;
@@ -52,6 +49,10 @@ nb::object share(const Array& array) {
 }
 
 }  // namespace
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  return {static_cast<std::uint8_t>(dlpack_code(dtype)), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
 
 nb::str to_python(std::string_view text) {
   PyObject* decoded =
@@ -68,6 +69,7 @@ std::string from_python(const nb::str& text) {
 }
 
 nb::object to_python(const Array& array, Framework framework) {
+  if (array.gpu) return nb::module_::import_("torch").attr("from_dlpack")(GpuArray{array});
   if (framework == Framework::kTorch) return share<nb::pytorch>(array);
   if (array.dtype != DType::kBFloat16) return share<nb::numpy>(array);
   if (framework == Framework::kNumpy)

@@ -55,6 +55,7 @@ void bind_fields(nb::module_& module) {
       .value("float32", DType::kFloat32)
       .value("float16", DType::kFloat16)
       .value("bfloat16", DType::kBFloat16);
+  nb::enum_<VideoDecoder>(module, "VideoDecoder").value("cpu", VideoDecoder::kCpu).value("nvdec", VideoDecoder::kNvdec);
   nb::enum_<Framework>(module, "Framework")
       .value("numpy", Framework::kNumpy)
       .value("torch", Framework::kTorch)
@@ -79,7 +80,7 @@ void bind_fields(nb::module_& module) {
   using Name = optional<std::string>;
   using Variables = std::vector<Variable>;
   bind_spec<Video, std::string, optional<Frames>, std::vector<Op>, OutputFormat, Variables, Seconds, Seconds,
-            int, Name, double, Name>(module, "Video");
+            int, Name, double, Name, VideoDecoder>(module, "Video");
   bind_spec<Image, std::string, std::vector<Op>, OutputFormat, Variables, int, Name>(module, "Image");
   bind_spec<Audio, std::string, optional<int>, optional<int>, Seconds, Seconds, Seconds, Name, Variables>(
       module, "Audio");

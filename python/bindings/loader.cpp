@@ -150,6 +150,8 @@ void bind_loader(nb::module_& module) {
       .def_rw("on_error", &LoaderOptions::on_error)
       .def_rw("max_errors", &LoaderOptions::max_errors)
       .def_rw("timeout_seconds", &LoaderOptions::timeout_seconds)
+      .def_rw("gpu", &LoaderOptions::gpu)
+      .def_rw("keep_on_host", &LoaderOptions::keep_on_host)
       .def_rw("collate", &LoaderOptions::collate)
       .def("monitor",
            [](LoaderOptions& options) {

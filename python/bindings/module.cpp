@@ -24,6 +24,8 @@ void translate(const std::exception_ptr& failure, void*) {
     raise("DataError", to_python(error.path()), to_python(error.reason()), error.row());
   } catch (const StorageError& error) {
     raise("StorageError", to_python(error.what()));
+  } catch (const DeviceError& error) {
+    raise("DeviceError", to_python(error.what()));
   } catch (const TimeoutError& error) {
     raise("TimeoutError", to_python(error.what()));
   } catch (const Error& error) {
@@ -53,6 +55,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_fields(module);
   bind_hooks(module);
   bind_video_reader(module);
+  bind_gpu(module);
   bind_stats(module);
   bind_loader(module);
   bind_pack(module);

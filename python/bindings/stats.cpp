@@ -73,10 +73,31 @@ void add_work(nb::dict& all, const Stats& stats) {
   all["slowest_files"] = files;
 }
 
+nb::object gpu_to_python(const std::optional<GpuStats>& stats) {
+  if (!stats) return nb::none();
+  nb::dict gpu;
+  gpu["device"] = to_python("cuda:" + std::to_string(stats->number));
+  gpu["name"] = to_python(stats->name);
+  gpu["utilization"] = stats->utilization;
+  gpu["memory_bytes"] = stats->memory_bytes;
+  gpu["peak_memory_bytes"] = stats->peak_memory_bytes;
+  gpu["pinned_bytes"] = stats->pinned_bytes;
+  gpu["transfer_bytes"] = stats->transfer_bytes;
+  gpu["transfer_bytes_per_second"] = stats->transfer_bytes_per_second;
+  gpu["nvdec_clips"] = stats->nvdec_clips;
+  gpu["nvdec_fallback_clips"] = stats->nvdec_fallback_clips;
+  gpu["nvdec_fallback_reason"] =
+      stats->nvdec_fallback_reason.empty() ? nb::none() : nb::object(to_python(stats->nvdec_fallback_reason));
+  gpu["cufile_bytes"] = stats->cufile_bytes;
+  gpu["staged_bytes"] = stats->staged_bytes;
+  return std::move(gpu);
+}
+
 Dict as_dict(const Stats& stats) {
   Dict all;
   add_pace(all, stats);
   add_work(all, stats);
+  all["gpu"] = gpu_to_python(stats.gpu);
   all["threads"] = stats.threads;
   all["free_cores"] = stats.free_cores;
   all["epoch"] = stats.epoch;

@@ -10,7 +10,7 @@ from stoker._dataset import Dataset, concat, open
 from stoker._diagnosis.advice import Advice
 from stoker._diagnosis.metrics import MetricsServer, serve_metrics
 from stoker._diagnosis.trace import Trace, TraceEvent
-from stoker._errors import DataError, Error, PipelineError, StorageError, TimeoutError
+from stoker._errors import DataError, DeviceError, Error, PipelineError, StorageError, TimeoutError
 from stoker._fields import Audio, Field, Image, Tensor, Video
 from stoker._fingerprint import fingerprint
 from stoker._frames import At, Clip, Segments, Uniform
@@ -43,6 +43,7 @@ __all__ = [
     "Crop",
     "DataError",
     "Dataset",
+    "DeviceError",
     "Error",
     "Field",
     "Flip",

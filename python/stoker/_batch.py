@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker._device import record_stream
+
 
 @dataclass(frozen=True, eq=False)
 class ClipInfo:
@@ -115,6 +117,14 @@ class Batch(dict[str, Any]):
     """A dict of each field's values, with `info`. Its arrays are the caller's to keep and to change."""
 
     info: BatchInfo
+
+    def record_stream(self, stream: Any) -> None:
+        """Keeps the batch's device memory from being reused until this `torch.cuda.Stream` is done with it too.
+
+        The stream that was current at `next()` needs no call. Torch's own `Tensor.record_stream` does nothing for
+        memory that is Stoker's.
+        """
+        record_stream(self, stream)
 
     def to(self, *arguments: Any, **options: Any) -> "Batch":
         """A batch whose tensors have gone through torch's `Tensor.to`, with the same `info`.

@@ -11,6 +11,7 @@ from stoker import _core
 from stoker._batch import Batch, BatchInfo, field_info
 from stoker._columns import bucket_values
 from stoker._context import Context
+from stoker._device import on_gpu
 from stoker._hooks import Hooks, call_for_user, place_of, takes_context
 from stoker._output import delivered
 from stoker._spec import is_function
@@ -77,6 +78,9 @@ class BatchMaker:
         if mapper is None and (unknown := [name for name in self._by_field if name not in fields]):
             raise ValueError(f"collate names {unknown[0]!r}, but the fields are {list(fields)}")
         options.collate = {name: _core.Collate[mode] for name in fields if (mode := self._mode(name))}
+        options.keep_on_host = [name for name in fields if self._whole or is_function(self._by_field.get(name))]
+        # C++ has sent all the rest.
+        self._gpu = options.gpu if mapper is not None or options.keep_on_host else None
         if mapper is not None:
 
             def edit(parts: Any, native: _core.Context) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -116,7 +120,7 @@ class BatchMaker:
         )
 
     def _finish(self, values: Any, info: BatchInfo) -> Any:
-        values = delivered(values, self._framework)
+        values = delivered(values, self._framework) if self._gpu is None else on_gpu(values, self._gpu)
         if type(values) is not dict:
             return values
         batch = Batch(values)

@@ -38,6 +38,12 @@ class StorageError(Error):
     __module__ = "stoker"
 
 
+class DeviceError(Error):
+    """A GPU or its driver is missing, too old, out of memory or has failed. No error policy hides it."""
+
+    __module__ = "stoker"
+
+
 class TimeoutError(Error, builtins.TimeoutError):
     """A batch did not arrive within the loader's `timeout`."""
 

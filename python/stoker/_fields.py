@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from stoker import _core
-from stoker._arguments import real, seed_bits
+from stoker._arguments import choice, real, seed_bits
 from stoker._dataset import open as open_dataset
 from stoker._errors import DataError
 from stoker._frames import At, Frames
@@ -101,6 +101,7 @@ class Video(MediaField):
         std: What floats are then divided by.
         folder_fps: The frame rate of a folder of frames.
         folder_pattern: Which of its images are the frames, such as "img_*", where it holds several series.
+        decoder: "cpu", or "nvdec" for a GPU's hardware decoder. The pixels are the same.
     """
 
     column: str
@@ -117,6 +118,7 @@ class Video(MediaField):
     std: PerChannel = None
     folder_fps: float = 30
     folder_pattern: str | None = None
+    decoder: Literal["cpu", "nvdec"] = "cpu"
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", dtype_name(self.dtype))
@@ -143,6 +145,7 @@ class Video(MediaField):
             self._name("like", "a field"),
             real("Video: folder_fps", self.folder_fps),
             self._name("folder_pattern", "the frames' files"),
+            choice("Video: decoder", self.decoder, _core.VideoDecoder),
         )
 
 

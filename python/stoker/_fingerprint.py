@@ -37,8 +37,8 @@ _NEUTRAL = {"mean": [0, 0, 0], "std": [1, 1, 1]}
 def fingerprint(fields: Mapping[str, Field], *, map: Any = None, collate: Any = None) -> str:
     """32 hexadecimal digits that stand for what is done to a sample, and are the same in every release.
 
-    The data, the columns' names, the order, the batch size, the threads and the seed play no part. So
-    training and serving can compare theirs.
+    The data, the columns' names, the order, the batch size, the threads, the seed, the device and the decoder
+    play no part. So training and serving can compare theirs.
     """
     native_fields(fields, Hooks())  # For its errors.
     return _digest(json.dumps(description(fields, map=map, collate=collate), sort_keys=True).encode())
@@ -72,7 +72,7 @@ def _spec(spec: Any, plain: Callable[[Any], Any] = _plain) -> dict[str, Any]:
         if own.name in _REPEATED and isinstance(value, int | float):
             value = [value] * _REPEATED[own.name]
         usual = [_NEUTRAL.get(own.name), None if own.default is dataclasses.MISSING else _plain(own.default)]
-        if own.name != "column" and value not in usual:
+        if own.name not in ("column", "decoder") and value not in usual:
             described[own.name] = value
     return described
 

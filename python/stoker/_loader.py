@@ -13,6 +13,7 @@ from stoker._batch import Batch
 from stoker._cache import Cache
 from stoker._collate import Collate, SampleMap
 from stoker._dataset import Dataset
+from stoker._device import Device, gpu_of
 from stoker._diagnosis.advice import Advice, Situation, advise
 from stoker._diagnosis.report import report
 from stoker._diagnosis.trace import Trace
@@ -63,6 +64,7 @@ class Loader:
         map: `fn(sample, ctx)`, which edits a sample's dict or returns another, on the loader's threads.
         collate: "stack", "pad" or "list", or a dict of these by field; or a function of the list of samples.
         framework: Whose arrays the batches hold.
+        device: "cpu"; or, with torch, "cuda" or "cuda:N", where the batches then arrive.
         cache: Keeps what is read from other machines on local disk.
     """
 
@@ -87,6 +89,7 @@ class Loader:
         map: SampleMap | None = None,
         collate: Collate | None = None,
         framework: Framework = "numpy",
+        device: Device = "cpu",
         cache: Cache | None = None,
     ) -> None:
         if not isinstance(data, Dataset):
@@ -110,6 +113,7 @@ class Loader:
         options.on_error = _POLICIES[on_error]
         options.max_errors = real("max_errors", max_errors)
         options.timeout_seconds = None if timeout is None else real("timeout", timeout)
+        options.gpu = gpu_of(device, framework)
         if cache is not None:
             if not isinstance(cache, Cache):
                 raise TypeError(f"cache must be a stoker.Cache(path, size), not {type(cache).__name__}")
@@ -155,6 +159,11 @@ class Loader:
     @property
     def world_size(self) -> int:
         return self._options.world_size
+
+    @property
+    def device(self) -> str:
+        """Where batches arrive: "cpu" or "cuda:N"."""
+        return "cpu" if self._options.gpu is None else f"cuda:{self._options.gpu}"
 
     @property
     def threads(self) -> int:

@@ -47,7 +47,6 @@ enum class Count {
   kShortSide,
   kNeededShortSide,
   kTransferBytes,
-  kTransferSeconds,
   kNvdecClips,
   kNvdecFallbackClips,
   kCuFileBytes,

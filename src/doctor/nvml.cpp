@@ -1,9 +1,10 @@
-// NVIDIA's GPUs as NVML sees them. The library comes with the driver, so it is loaded at run time.
+// NVIDIA's GPUs as NVML sees them.
 #include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <array>
 
+#include "device/nvml.h"
 #include "doctor/system_tree.h"
 #include "stoker/doctor.h"
 
@@ -12,39 +13,16 @@ namespace doctor {
 namespace {
 
 // The part of NVML's ABI that is used here.
-constexpr int kSuccess = 0;
+constexpr int kSuccess = Nvml::kSuccess;
 constexpr int kInvalidArgument = 2;
 constexpr int kNotSupported = 3;
 constexpr int kNoPermission = 4;
-constexpr int kFunctionNotFound = 13;
 constexpr unsigned kMostLinks = 64;
 constexpr int kLowestPerformanceState = 15;
 struct PciInfo {
   std::array<char, 16> legacy_name;
   unsigned domain, bus, device, device_id, subsystem_id;
   std::array<char, 32> name;
-};
-
-class Nvml {
- public:
-  // Never unloaded, since it may have started threads.
-  Nvml() : library_(::dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL)) {}
-
-  bool loaded() const { return library_ != nullptr; }
-
-  template <typename... Arguments>
-  int call(const char* name, Arguments... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Arguments...)>(::dlsym(library_, name));
-    return function == nullptr ? kFunctionNotFound : function(arguments...);
-  }
-
-  std::string message(int code) const {
-    const auto function = reinterpret_cast<const char* (*)(int)>(::dlsym(library_, "nvmlErrorString"));
-    return function == nullptr ? fmt::format("NVML's error {}", code) : function(code);
-  }
-
- private:
-  void* library_;
 };
 
 // Whether each link is active; or null if NVML will not say.

@@ -32,19 +32,26 @@ void fill(const Array& array, double value) {
   if (array.dtype == DType::kBool) fill_with(true);
 }
 
+void copy_rows(std::byte* to, std::size_t to_stride_bytes, const std::byte* from, std::size_t row_bytes,
+               std::size_t rows, Destination* destination) {
+  if (destination != nullptr) return destination->copy_rows(to, to_stride_bytes, from, row_bytes, rows);
+  for (std::size_t i = 0; i < rows; ++i) std::memcpy(to + i * to_stride_bytes, from + i * row_bytes, row_bytes);
+}
+
 // Copies a block into the first corner of a larger one. The sizes are the whole blocks', in bytes.
 void copy_into(std::byte* to, Extents room, std::size_t room_bytes, const std::byte* from, Extents block,
-               std::size_t block_bytes) {
+               std::size_t block_bytes, Destination* destination) {
   if (block_bytes == 0) return;
-  if (block.empty() || room_bytes / room[0] == block_bytes / block[0]) {
-    std::memcpy(to, from, block_bytes);
-    return;
-  }
+  const auto alike_from = [&](std::size_t axis) {
+    return axis >= block.size() || std::ranges::equal(room.subspan(axis), block.subspan(axis));
+  };
+  if (alike_from(1)) return copy_rows(to, room_bytes, from, block_bytes, 1, destination);
   const std::size_t room_step = room_bytes / room[0];
   const std::size_t block_step = block_bytes / block[0];
+  if (alike_from(2)) return copy_rows(to, room_step, from, block_step, block[0], destination);
   for (std::int64_t i = 0; i < block[0]; ++i) {
     copy_into(to + i * room_step, room.subspan(1), room_step, from + i * block_step, block.subspan(1),
-              block_step);
+              block_step, destination);
   }
 }
 
@@ -98,7 +105,7 @@ std::size_t longest_list(const Cells& cells, Collate how, const std::string& fie
 
 }  // namespace
 
-Values collate(Cells cells, Collate how, const std::string& field, const Origin& origin) {
+Values collate(Cells cells, Collate how, const std::string& field, const Origin& origin, Destination* destination) {
   if (how == Collate::kList && cells.are_lists) return std::move(cells.arrays);
   if (how == Collate::kList) {
     std::vector<Array> list;
@@ -111,23 +118,24 @@ Values collate(Cells cells, Collate how, const std::string& field, const Origin&
   Shape shape{std::ssize(cells.arrays)};
   if (cells.are_lists) shape.push_back(static_cast<std::int64_t>(length));
   shape.insert(shape.end(), room.shape.begin(), room.shape.end());
-  Array joined = Array::allocate(room.dtype, std::move(shape));
+  Array joined = destination != nullptr ? destination->allocate(room.dtype, std::move(shape)) : Array::allocate(room.dtype, std::move(shape));
 
   const std::size_t room_bytes = room.size_bytes();
   for (std::size_t place = 0; place < cells.arrays.size() * length; ++place) {
     const std::vector<Array>& cell = cells.arrays[place / length];
     const Array* array = place % length < cell.size() ? &cell[place % length] : nullptr;
     std::byte* to = joined.data.get() + place * room_bytes;
-    if (array == nullptr || array->shape != room.shape)
-      fill({room.dtype, room.shape, {joined.data, to}}, cells.fill);
+    if (array == nullptr || array->shape != room.shape) {
+      destination != nullptr ? destination->fill_with_zeros(to, room_bytes) : fill({room.dtype, room.shape, {joined.data, to}}, cells.fill);
+    }
     if (array != nullptr)
-      copy_into(to, room.shape, room_bytes, array->data.get(), array->shape, array->size_bytes());
+      copy_into(to, room.shape, room_bytes, array->data.get(), array->shape, array->size_bytes(), destination);
   }
   return joined;
 }
 
 bool is_stack_of(const Array& stack, const Array& one) {
-  return stack.data && stack.dtype == one.dtype &&
+  return stack.data && stack.dtype == one.dtype && stack.gpu == one.gpu &&
          std::equal(stack.shape.begin() + 1, stack.shape.end(), one.shape.begin(), one.shape.end());
 }
 

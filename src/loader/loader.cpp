@@ -10,6 +10,7 @@
 
 #include "base/fork.h"
 #include "base/turns.h"
+#include "loader/courier.h"
 #include "loader/error_log.h"
 #include "loader/scheduler.h"
 
@@ -62,7 +63,8 @@ class Loader::Impl {
     threads_ = placement.threads;
     recorder_ = std::static_pointer_cast<Recorder>(options_.monitor ? options_.monitor : Monitor::create());
     scheduler_ = std::make_shared<Scheduler>(maker_, options_, placement, recorder_);
-    facts_ = std::make_shared<LoaderFacts>(LoaderFacts{scheduler_->capacity(), maker_->data().versions()});
+    if (options_.gpu) courier_.emplace(*maker_->gpu(), options_.memory_bytes);
+    facts_ = std::make_shared<LoaderFacts>(LoaderFacts{scheduler_->capacity(), maker_->data().versions(), maker_->gpu(), maker_->nvdec()});
     recorder_->introduce(facts_);
   }
 
@@ -82,13 +84,18 @@ class Loader::Impl {
     if (closed_) throw Error("the loader is closed");
     if (!started_) witness_ = {};
     started_.store(true, std::memory_order_release);
-    Recorder::Call call(*recorder_, facts_, std::exchange(afresh_, false));
-    call.epoch = delivered_.epoch;
     Scheduler::Deadline deadline;
     if (const double seconds = options_.timeout_seconds.value_or(1e18); seconds < 1e9) {
       deadline = std::chrono::steady_clock::now() +
                  std::chrono::microseconds(static_cast<std::int64_t>(seconds * 1e6));
     }
+    // Before the call is timed, since this is the model's time.
+    if (courier_) {
+      wait_for_gpu([&] { return !courier_->model_is_far_behind(); }, deadline,
+                   "the GPU has not finished the model's work on earlier batches");
+    }
+    Recorder::Call call(*recorder_, facts_, std::exchange(afresh_, false));
+    call.epoch = delivered_.epoch;
     asked_for_epoch_ = false;
     finished_epoch_.reset();
     if (at_epoch_end()) {
@@ -98,20 +105,17 @@ class Loader::Impl {
     }
     const Scheduler::Wait wait = wait_for_front(deadline, call);
     if (wait == Scheduler::Wait::kClosed) throw Error("the loader is closed");
-    if (wait == Scheduler::Wait::kTimedOut) {
-      throw TimeoutError(fmt::format("no batch came within the timeout of {} s: {}",
-                                     options_.timeout_seconds.value_or(0),
-                                     scheduler_->give_up_on_stuck_threads()));
-    }
+    if (wait == Scheduler::Wait::kTimedOut) time_out(scheduler_->give_up_on_stuck_threads());
     // Before the position moves, since an interrupt may end this call wherever the order's functions run.
     look_ahead(/*beyond=*/1);
+    if (courier_) send_to_gpu(deadline);
     const std::shared_ptr<PendingBatch> batch = take_front(wait == Scheduler::Wait::kWaited);
     scheduler_->wake();
     call.planned_at = batch->planned_at;
     for (const SharedSample& sample : batch->samples) call.errors += std::ssize(sample->errors);
     apply_error_policy(*batch);
     const ActivityScope collating(Activity::kTransform);
-    Batch whole = assemble(*batch, *maker_);
+    Batch whole = courier_ ? Courier::receive(*batch, call) : assemble(*batch, *maker_);
     call.samples = whole.size();
     return whole;
   }
@@ -219,6 +223,34 @@ class Loader::Impl {
     const Scheduler::Wait wait = scheduler_->wait_for_front(deadline);
     call.unblocked_at = steady_seconds();
     return wait;
+  }
+
+  [[noreturn]] void time_out(std::string_view cause) const {
+    throw TimeoutError(
+        fmt::format("no batch came within the timeout of {} s: {}", options_.timeout_seconds.value_or(0), cause));
+  }
+
+  void wait_for_gpu(const std::function<bool()>& done, Scheduler::Deadline deadline, std::string_view cause) {
+    poll_until([&] {
+      if (closed_) throw Error("the loader is closed");
+      if (done()) return true;
+      if (deadline && std::chrono::steady_clock::now() >= *deadline) time_out(cause);
+      return false;
+    });
+  }
+
+  // The front batch is finished. If its store has failed, nothing is sent, and take_front() says so.
+  void send_to_gpu(Scheduler::Deadline deadline) {
+    const auto batches =
+        scheduler_->with_window([](const Window& window) { return window.finished_batches(1 + Courier::kBatchesAhead); });
+    if (batches.empty()) return;
+    courier_->send(*batches[0], *maker_);
+    try {
+      for (const auto& batch : batches) courier_->send(*batch, *maker_);
+    } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): there may be room by the time it is due.
+    }
+    const ActivityScope waiting(Activity::kTransfer);
+    wait_for_gpu([&] { return batches[0]->sent->arrived.done(); }, deadline, "it is still being copied to the GPU");
   }
 
   ResumeState identity() const {
@@ -398,6 +430,7 @@ class Loader::Impl {
   Turns turns_;
   std::map<std::int64_t, std::shared_ptr<EpochOrder>> orders_;
   Place planned_;
+  std::optional<Courier> courier_;
   std::exception_ptr order_failure_;
   bool asked_for_epoch_ = false;
   bool afresh_ = true;                   // Nothing has been made ahead.

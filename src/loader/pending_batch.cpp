@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "loader/collate.h"
+#include "base/meter.h"
 #include "sample/facts.h"
 
 namespace stoker {
@@ -15,7 +15,8 @@ namespace {
 
 class Assembler {
  public:
-  Assembler(const PendingBatch& pending, const SampleMaker& maker) : pending_(pending), maker_(maker) {
+  Assembler(PendingBatch& pending, const SampleMaker& maker, Destination* destination)
+ : pending_(pending), maker_(maker), destination_(destination) {
     for (const auto& sample : pending.samples) {
       if (!sample->failed) samples_.push_back(sample.get());
     }
@@ -29,7 +30,7 @@ class Assembler {
     for (std::size_t number = 0; number < maker_.fields().size(); ++number) {
       const BoundField& field = maker_.fields()[number];
       batch.fields.push_back(field.media ? media_values(number, *field.media)
-                                         : FieldValues{field.name, column_values(field, batch.rows)});
+                                         : FieldValues{field.name, brought(field, column_values(field, batch.rows))});
     }
     if (maker_.has_map()) {
       for (const PendingSample* sample : samples_) batch.mapped.push_back(sample->mapped);
@@ -49,6 +50,46 @@ class Assembler {
   // What `map` made of the samples may well go together, even if they did not.
   Collate collate_of(const BoundField& field) const {
     return maker_.has_map() && !samples_.empty() ? Collate::kList : field.collate;
+  }
+
+  // After `map`, the values go there only if they can be delivered as they are.
+  bool is_bound_for_gpu(const BoundField& field) const {
+    return field.gpu != nullptr && (!maker_.has_map() || samples_.empty());
+  }
+
+  Values brought(const BoundField& field, Values values) const {
+    if (!is_bound_for_gpu(field)) return values;
+    if (auto* array = std::get_if<Array>(&values)) bring(field, *array);
+    if (auto* arrays = std::get_if<std::vector<Array>>(&values)) {
+      for (Array& array : *arrays) bring(field, array);
+    }
+    if (auto* lists = std::get_if<std::vector<std::vector<Array>>>(&values)) bring(field, *lists);
+    return values;
+  }
+
+  void bring(const BoundField& field, Array& array) const {
+    const Video* video = field.media ? std::get_if<Video>(&field.media->spec) : nullptr;
+    if (field.media && std::holds_alternative<Tensor>(field.media->spec) && !array.gpu)
+      count_bytes(Count::kStagedBytes, array.size_bytes());
+    array = destination_->bring(array, video != nullptr ? &video->output : nullptr);
+  }
+
+  void bring(const BoundField& field, std::vector<std::vector<Array>>& lists) const {
+    for (std::vector<Array>& list : lists) {
+      for (Array& array : list) bring(field, array);
+    }
+  }
+
+  // Pictures are sent one by one, since padding comes after the floats are made. The rest takes one copy.
+  Values collated(const BoundField& field, Cells cells, const Origin& origin) const {
+    const auto has_one_on_gpu = [](const std::vector<Array>& cell) {
+      return std::ranges::any_of(cell, [](const Array& array) { return array.gpu.has_value(); });
+    };
+    const bool piecewise = is_bound_for_gpu(field) && (std::holds_alternative<Video>(field.media->spec) ||
+                                                       std::ranges::any_of(cells.arrays, has_one_on_gpu));
+    if (!piecewise) return brought(field, collate(std::move(cells), collate_of(field), field.name, origin));
+    bring(field, cells.arrays);
+    return collate(std::move(cells), collate_of(field), field.name, origin, destination_);
   }
 
   Values column_values(const BoundField& field, const Array& rows) const {
@@ -71,18 +112,20 @@ class Assembler {
   }
 
   // As a rule every part was written in its slot, and nothing is copied. The gaps of failed samples are
-  // closed, unless `map` may hold views of the slots.
+  // closed, unless `map` may hold views of the slots or they are on a GPU.
   std::optional<Array> stack_in_place(std::size_t field) const {
     Array stack = pending_.stacks[field];
     if (samples_.empty() || !stack.data) return std::nullopt;
-    const auto part = [&](std::size_t i) -> const Array& { return samples_[i]->plan.parts[field][0].values; };
+    const auto part = [&](std::size_t i) -> Array& { return samples_[i]->plan.parts[field][0].values; };
     const auto slot = [&](std::size_t i) { return stack.data.get() + i * part(i).size_bytes(); };
+    const bool can_move = !maker_.has_map() && !stack.gpu;
     for (std::size_t i = 0; i < samples_.size(); ++i) {
-      if (!is_stack_of(stack, part(i)) || (maker_.has_map() && part(i).data.get() != slot(i)))
-        return std::nullopt;
+      if (!is_stack_of(stack, part(i)) || (!can_move && part(i).data.get() != slot(i))) return std::nullopt;
     }
     for (std::size_t i = 0; i < samples_.size(); ++i) {
-      if (part(i).data.get() != slot(i)) std::memcpy(slot(i), part(i).data.get(), part(i).size_bytes());
+      if (part(i).data.get() == slot(i)) continue;
+      std::memcpy(slot(i), part(i).data.get(), part(i).size_bytes());
+      part(i).data = {stack.data, slot(i)};  // So that the batch can be assembled again.
     }
     stack.shape[0] = std::ssize(samples_);
     return stack;
@@ -117,9 +160,9 @@ class Assembler {
       info.resize(facts.size(), empty);
     }
 
-    const std::optional<Array> stack = stack_in_place(number);
-    FieldValues result{field.name,
-                       stack ? *stack : collate(std::move(values), collate_of(field), field.name, origin)};
+    std::optional<Array> stack = stack_in_place(number);
+    if (stack && field.gpu != nullptr) bring(field, *stack);
+    FieldValues result{field.name, stack ? *stack : collated(field, std::move(values), origin)};
     for (std::size_t k = 0; k < facts.size(); ++k) {
       Cells& cells = info[k];
       cells.blank = facts[k].values;
@@ -140,15 +183,16 @@ class Assembler {
     });
   }
 
-  const PendingBatch& pending_;
+  PendingBatch& pending_;
   const SampleMaker& maker_;
-  std::vector<const PendingSample*> samples_;
+  Destination* destination_;
+  std::vector<PendingSample*> samples_;
 };
 
 }  // namespace
 
-Batch assemble(const PendingBatch& pending, const SampleMaker& maker) {
-  return Assembler(pending, maker).assemble();
+Batch assemble(PendingBatch& pending, const SampleMaker& maker, Destination* destination) {
+  return Assembler(pending, maker, destination).assemble();
 }
 
 const FieldValues& Batch::operator[](std::string_view name) const {

@@ -8,6 +8,8 @@
 #include <memory>
 #include <vector>
 
+#include "device/gpu.h"
+#include "loader/collate.h"
 #include "loader/sample_maker.h"
 
 namespace stoker {
@@ -40,6 +42,21 @@ struct PendingSample {
   std::exception_ptr fatal;
 };
 
+struct TimedCopy {
+  Event start;
+  Event end;
+  std::size_t bytes = 0;
+};
+
+/// A batch on its way to a GPU.
+struct SentBatch {
+  Batch batch;
+  /// Why it could not be assembled, if so.
+  std::exception_ptr failure;
+  Event arrived;
+  std::vector<TimedCopy> copies;
+};
+
 struct PendingBatch {
   std::int64_t step = 0;  ///< Counts on through the epochs.
   std::int64_t epoch = 0;
@@ -58,9 +75,12 @@ struct PendingBatch {
   std::size_t unfinished = 0;
   /// An estimate from the samples that are planned.
   std::size_t bytes = 0;
+  /// The caller's, once the batch is finished.
+  std::optional<SentBatch> sent;
 };
 
-/// Leaves out the failed samples. Throws std::invalid_argument if the others cannot be collated.
-Batch assemble(const PendingBatch& pending, const SampleMaker& maker);
+/// Leaves out the failed samples. Throws std::invalid_argument if the others cannot be collated. The fields that
+/// have a GPU go to `destination`.
+Batch assemble(PendingBatch& pending, const SampleMaker& maker, Destination* destination = nullptr);
 
 }  // namespace stoker

@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "device/memory.h"
+#include "media/nvdec.h"
 #include "stoker/errors.h"
 #include "stoker/storage.h"
 
@@ -56,6 +58,16 @@ std::vector<SlowFile> slowest_of(std::vector<Visit> visits) {
     files.push_back(
         {std::move(visit.location), visit.row, visit.seconds, static_cast<Stage>(visit.activity)});
   return files;
+}
+
+void describe(const Gpu& gpu, GpuStats& stats) {
+  stats.number = gpu.number();
+  stats.name = gpu.name();
+  if (gpu.inherited()) return;
+  const GpuMemory::Usage usage = gpu.memory().usage();
+  stats.memory_bytes = static_cast<std::int64_t>(usage.device_bytes);
+  stats.peak_memory_bytes = static_cast<std::int64_t>(usage.peak_device_bytes);
+  stats.pinned_bytes = static_cast<std::int64_t>(usage.pinned_bytes);
 }
 
 }  // namespace
@@ -159,6 +171,9 @@ void Recorder::end_call(const Call& call, double now) {
   epoch_ended_ = call.ends_epoch;
   epoch_ = call.epoch;
   pace_[Pace::kErrors] += static_cast<double>(call.errors);
+  pace_[Pace::kCopySeconds] += call.copy_seconds;
+  pace_[Pace::kCopyBytes] += call.copy_bytes;
+  if (const auto nvdec = facts_->nvdec.lock()) nvdec_fallback_ = nvdec->latest_fallback();
   if (!starting_ && call.blocked_at > 0) {
     const double blocked = (call.unblocked_at > 0 ? call.unblocked_at : now) - call.blocked_at;
     pace_[Pace::kBlockedSeconds] += blocked;
@@ -195,6 +210,7 @@ void Recorder::finish_step(double now) {
   if (recent_steps_.size() > kRecentSteps) recent_steps_.pop_front();
   cores_spoilt_ = cores_spoilt_ || starting_;
   starting_ = pace_[Pace::kBatches] < kStartupBatches;
+  if (!starting_ && facts_->gpu != nullptr) watch_gpu(now, cores_spoilt_);
   if (!starting_ && (now >= cores_due_ || cores_spoilt_)) watch_cores(now);
   if (snapshots_.empty() || now - snapshots_.back().at >= kSnapshotSeconds) take_snapshot(now);
 }
@@ -209,6 +225,20 @@ void Recorder::watch_cores(double now) {
   }
   // A look costs more on a large machine, and is kept to a thousandth of the time.
   cores_due_ = now + std::clamp(1000 * (steady_seconds() - start), kMinCoreSeconds, kMaxCoreSeconds);
+}
+
+void Recorder::watch_gpu(double now, bool spoilt) {
+  if (!gpu_watch_) {
+    gpu_watch_ = {new UtilizationWatch(facts_->gpu->pci_address()), [witness = witness_](UtilizationWatch* gone) {
+                    if (!witness.forked()) delete gone;
+                  }};
+  }
+  const std::optional<double> busy = gpu_watch_->look();
+  if (!busy && !spoilt) return;
+  const double seconds = now - std::exchange(gpu_looked_at_, now);
+  if (spoilt) return;
+  pace_[Pace::kGpuBusySeconds] += *busy * seconds;
+  pace_[Pace::kGpuWatchedSeconds] += seconds;
 }
 
 void Recorder::take_snapshot(double now) {
@@ -257,7 +287,12 @@ Stats Recorder::stats(std::optional<double> last_seconds) const {
   const LoaderFacts facts = facts_ ? *facts_ : LoaderFacts{};
   Stats stats = summarise(span, facts.capacity, stalled ? longest_running() : std::nullopt);
   stats.epoch = epoch_;
+  if (facts.gpu != nullptr) {
+    stats.gpu = summarise_gpu(span);
+    if (stats.gpu->nvdec_fallback_clips > 0) stats.gpu->nvdec_fallback_reason = nvdec_fallback_;
+  }
   lock.unlock();
+  if (stats.gpu) describe(*facts.gpu, *stats.gpu);
   stats.data_versions = facts.data_versions;
   stats.slowest_files = slowest_of(std::move(visits));
   return stats;

@@ -14,14 +14,20 @@
 
 #include "base/fork.h"
 #include "base/machine.h"
+#include "device/nvml.h"
 #include "loader/verdict.h"
 
 namespace stoker {
+
+class Gpu;
+class Nvdec;
 
 /// What a recorder needs to know of the loader that it is watching.
 struct LoaderFacts {
   Capacity capacity;
   std::vector<std::string> data_versions;
+  const Gpu* gpu = nullptr;
+  std::weak_ptr<const Nvdec> nvdec;
 };
 
 class Recorder final : public Monitor {
@@ -55,6 +61,8 @@ class Recorder final : public Monitor {
     double planned_at = 0;
     std::int64_t epoch = 0;
     std::int64_t errors = 0;
+    double copy_seconds = 0;
+    double copy_bytes = 0;
     std::optional<std::int64_t> samples;
     bool ends_epoch = false;
 
@@ -94,6 +102,7 @@ class Recorder final : public Monitor {
   bool is_pause(double away) const;
   bool recurs(double away) const;
   void watch_cores(double now);
+  void watch_gpu(double now, bool spoilt);
   void take_snapshot(double now);
   Totals totals(std::vector<Visit>* slowest) const;
   std::optional<Activity> longest_running() const;
@@ -123,6 +132,10 @@ class Recorder final : public Monitor {
   std::optional<CoreWatch> cores_;
   bool cores_spoilt_ = true;  // By a pause or by start-up, since they were last looked at.
   double cores_due_ = 0;
+
+  std::shared_ptr<UtilizationWatch> gpu_watch_;
+  double gpu_looked_at_ = 0;
+  std::string nvdec_fallback_;
 };
 
 }  // namespace stoker

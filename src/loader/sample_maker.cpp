@@ -8,9 +8,11 @@
 #include <utility>
 
 #include "base/meter.h"
+#include "media/nvdec.h"
 #include "sample/facts.h"
 #include "storage/location.h"
 #include "storage/metered_storage.h"
+#include "transform/kernel_cuda.h"
 
 namespace stoker {
 namespace {
@@ -80,6 +82,20 @@ SampleMaker::SampleMaker(Dataset data, const NamedFields& fields, const LoaderOp
     fields_.push_back(bind_field(named.first, named.second, data_, options));
   }
   settle_leaders();
+  open_gpu(options);
+}
+
+void SampleMaker::open_gpu(const LoaderOptions& options) {
+  const bool decodes =
+      std::ranges::any_of(fields_, [](const BoundField& field) { return field.media && field.media->uses_nvdec(); });
+  if (!options.gpu && !decodes) return;
+  gpu_ = &Gpu::get(options.gpu ? *options.gpu : Gpu::current_number());
+  load_cuda_kernels(*gpu_);
+  if (decodes) nvdec_ = Nvdec::create(*gpu_);
+  for (BoundField& field : fields_) {
+    const bool stays = std::ranges::find(options.keep_on_host, field.name) != options.keep_on_host.end();
+    if (options.gpu && !stays) field.gpu = gpu_;
+  }
 }
 
 void SampleMaker::settle_leaders() {
@@ -159,7 +175,7 @@ SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket&
       variables.items = cell.size();
       const Part& part = sample.parts[number].emplace_back(
           planner.plan(media, cell[item], item, std::move(variables),
-                       is_list ? key.with("item").with(item) : key, leader_of(field, sample, cell, item)));
+                       is_list ? key.with("item").with(item) : key, leader_of(field, sample, cell, item), has_map() ? nullptr : field.gpu));
       sample.bytes += part.values.size_bytes();
       sample.cost += part.cost;
     }
@@ -175,7 +191,7 @@ void SampleMaker::decode(std::span<SamplePlan* const> plans, const Report& repor
       for (Part& part : parts) all.push_back(&part);
     }
   }
-  carry_out(std::move(all), *storage_, report);
+  carry_out(std::move(all), *storage_, nvdec_.get(), report);
 }
 
 Sample SampleMaker::sample_of(std::int64_t row, const SamplePlan& plan) const {

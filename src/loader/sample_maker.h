@@ -23,6 +23,8 @@ struct BoundField {
   /// The field that it is `like`.
   std::optional<std::size_t> leader;
   Collate collate = Collate::kStack;
+  /// Where its values are delivered, if not on the host.
+  Gpu* gpu = nullptr;
 
   /// Whether each sample's one array can be written straight into the batch's.
   bool has_slots() const { return media && !column.is_list() && collate != Collate::kList; }
@@ -43,13 +45,16 @@ inline constexpr const char* kLookingFor = "looking for";
 
 class SampleMaker {
  public:
-  /// Throws std::invalid_argument if the fields do not fit the dataset or each other.
+  /// Throws std::invalid_argument if the fields do not fit the dataset or each other, and DeviceError.
   SampleMaker(Dataset data, const NamedFields& fields, const LoaderOptions& options);
 
   const Dataset& data() const { return data_; }
   const std::vector<BoundField>& fields() const { return fields_; }
   std::size_t media_count() const { return planning_order_.size(); }
   bool has_map() const { return map_ != nullptr; }
+  /// The one that it delivers to or decodes on, if any.
+  Gpu* gpu() const { return gpu_; }
+  const std::shared_ptr<Nvdec>& nvdec() const { return nvdec_; }
   /// Samples of columns alone need none.
   bool has_work() const { return media_count() > 0 || has_map(); }
 
@@ -77,6 +82,7 @@ class SampleMaker {
  private:
   Key key_of(std::int64_t epoch, const Draw& draw) const;
   void settle_leaders();
+  void open_gpu(const LoaderOptions& options);
 
   Dataset data_;
   std::vector<BoundField> fields_;
@@ -85,6 +91,8 @@ class SampleMaker {
   Key key_;
   std::shared_ptr<const Storage> storage_;
   std::function<std::any(const Sample&, const Context&)> map_;
+  Gpu* gpu_ = nullptr;
+  std::shared_ptr<Nvdec> nvdec_;
 };
 
 /// A copy of a cell that is a list of numbers.

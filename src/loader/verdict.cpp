@@ -209,4 +209,16 @@ Stats summarise(const Totals& totals, const Capacity& capacity, std::optional<Ac
   return stats;
 }
 
+GpuStats summarise_gpu(const Totals& totals) {
+  Sums<Count> counts;
+  for (const Tally& tally : totals.work) counts.add(tally.counts);
+  return {.utilization = ratio(totals.pace[Pace::kGpuBusySeconds], totals.pace[Pace::kGpuWatchedSeconds]),
+          .transfer_bytes = std::llround(counts[Count::kTransferBytes]),
+          .transfer_bytes_per_second = ratio(totals.pace[Pace::kCopyBytes], totals.pace[Pace::kCopySeconds]),
+          .nvdec_clips = std::llround(counts[Count::kNvdecClips]),
+          .nvdec_fallback_clips = std::llround(counts[Count::kNvdecFallbackClips]),
+          .cufile_bytes = std::llround(counts[Count::kCuFileBytes]),
+          .staged_bytes = std::llround(counts[Count::kStagedBytes])};
+}
+
 }  // namespace stoker

@@ -15,6 +15,8 @@ enum class Pace {
   kErrors,
   kPausedSeconds,
   kStartupSeconds,
+  kCopySeconds,  ///< Of the copies to a GPU that were timed.
+  kCopyBytes,
   // The rest leaves out start-up and pauses.
   kTimedSamples,
   kModelSeconds,
@@ -24,6 +26,8 @@ enum class Pace {
   kHandoverSeconds,   ///< Of the wait: after next().
   kFreeCoreSeconds,
   kWatchedSeconds,  ///< In which idle cores were counted.
+  kGpuBusySeconds,
+  kGpuWatchedSeconds,
   kEnd
 };
 
@@ -44,5 +48,7 @@ struct Capacity {
 
 /// `stalled_in` is what the threads are doing, if a wait that is still going on has outgrown all the others.
 Stats summarise(const Totals& totals, const Capacity& capacity, std::optional<Activity> stalled_in);
+/// As far as the counters tell.
+GpuStats summarise_gpu(const Totals& totals);
 
 }  // namespace stoker

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/meter.h"
+#include "device/memory.h"
 #include "loader/collate.h"
 
 namespace stoker {
@@ -217,14 +218,20 @@ void Window::planned(const SharedSample& sample, std::chrono::duration<double, s
   std::push_heap(batch.ready.begin(), batch.ready.end(), cheaper);
 }
 
+std::shared_ptr<std::byte> Window::memory_for(const Array& array, std::size_t field, BufferPool& pool) const {
+  const Gpu* gpu = maker_.fields()[field].gpu;
+  if (gpu == nullptr) return pool.take(array.size_bytes());
+  return array.gpu ? gpu->memory().allocate(array.dtype, array.shape).data : gpu->memory().pinned(array.size_bytes());
+}
+
 std::shared_ptr<std::byte> Window::slot_memory(PendingSample& sample, std::size_t field) {
   if (!maker_.fields()[field].has_slots()) return nullptr;
   const Array& values = sample.plan.parts[field][0].values;
   Array& stack = sample.batch->stacks[field];
   if (!stack.data) {
-    stack = {values.dtype, values.shape};
+    stack = {values.dtype, values.shape, nullptr, values.gpu};
     stack.shape.insert(stack.shape.begin(), std::ssize(sample.batch->samples));
-    stack.data = stack_pool_->take(stack.size_bytes());
+    stack.data = memory_for(stack, field, *stack_pool_);
   }
   if (!is_stack_of(stack, values)) return nullptr;
   return {stack.data, stack.data.get() + sample.slot * values.size_bytes()};
@@ -236,7 +243,7 @@ void Window::give_memory(PendingSample& sample) {
       part.values.data = nullptr;
       if (!part.shape_is_known) continue;
       if (in_order_) part.values.data = slot_memory(sample, field);
-      if (!part.values.data) part.values.data = part_pool_->take(part.values.size_bytes());
+      if (!part.values.data) part.values.data = memory_for(part.values, field, *part_pool_);
     }
   }
 }
@@ -245,6 +252,8 @@ std::vector<std::pair<Part*, std::shared_ptr<std::byte>>> Window::moves_of(Pendi
   sample.stage = State::kCopying;
   std::vector<std::pair<Part*, std::shared_ptr<std::byte>>> moves;
   for (std::size_t field = 0; field < sample.plan.parts.size(); ++field) {
+    // What is on a GPU is put together there, when the batch is sent.
+    if (!maker_.fields()[field].has_slots() || sample.plan.parts[field][0].values.gpu) continue;
     std::shared_ptr<std::byte> slot = slot_memory(sample, field);
     if (!slot || slot == sample.plan.parts[field][0].values.data) continue;
     moves.emplace_back(sample.plan.parts[field].data(), std::move(slot));
@@ -275,6 +284,17 @@ bool Window::finished(PendingSample& sample) {
   sample.stage = State::kDone;
   count_fetch(sample, 0);
   return --sample.batch->unfinished == 0 && sample.batch == batches_.front().get();
+}
+
+std::vector<std::shared_ptr<PendingBatch>> Window::finished_batches(std::size_t count) const {
+  std::vector<std::shared_ptr<PendingBatch>> finished;
+  for (std::size_t place = 0; place < std::min(count, batches_.size()); ++place) {
+    const std::shared_ptr<PendingBatch>& batch = batches_[place];
+    if (batch->unfinished > 0) continue;
+    if (std::ranges::any_of(batch->samples, [](const SharedSample& sample) { return bool{sample->fatal}; })) break;
+    finished.push_back(batch);
+  }
+  return finished;
 }
 
 std::vector<MovedDraw> Window::moved_draws(std::int64_t epoch) const {

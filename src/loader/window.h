@@ -65,6 +65,8 @@ class Window {
 
   /// The draws of this epoch that have changed places.
   std::vector<MovedDraw> moved_draws(std::int64_t epoch) const;
+  /// Of the first `count` batches, those that are finished, as far as the first whose store has failed.
+  std::vector<std::shared_ptr<PendingBatch>> finished_batches(std::size_t count) const;
 
  private:
   std::size_t depth() const;
@@ -74,6 +76,7 @@ class Window {
   double likely_fetch_bytes() const;
   PendingBatch* batch_to_fetch() const;
   void count_fetch(PendingSample& sample, std::uint64_t bytes);
+  std::shared_ptr<std::byte> memory_for(const Array& array, std::size_t field, BufferPool& pool) const;
   std::shared_ptr<std::byte> slot_memory(PendingSample& sample, std::size_t field);
   Task take_decode(PendingBatch& batch);
 

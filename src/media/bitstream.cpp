@@ -30,10 +30,7 @@ enum class Recovery { kNone, kGradual, kInstant };
 // Whether an H.264 SEI unit promises exact pictures from this one on, or only later.
 Recovery recovery_of(ByteView unit) {
   constexpr std::size_t kRecoveryPoint = 6;
-  Bytes sei;
-  for (std::size_t i = 1; i < unit.size(); ++i) {
-    if (i < 3 || unit[i] != 3 || unit[i - 1] != 0 || unit[i - 2] != 0) sei.push_back(unit[i]);
-  }
+  const Bytes sei = payload_of(unit);
   std::size_t at = 0;
   const auto number = [&] {
     std::size_t value = 0;

@@ -37,7 +37,21 @@ const AVCodec& find_codec(const CodecSetup& setup, const std::string& name) {
   return *codec;
 }
 
-std::vector<std::unique_ptr<Decoder>>& idle_decoders() {  // The one used last is first.
+// By name, since the one that FFmpeg prefers may be a library that cannot drive hardware.
+const AVCodec& find_hardware_codec(const CodecSetup& setup, const std::string& name) {
+  const char* codec_name = avcodec_get_name(static_cast<AVCodecID>(setup.codec_id));
+  const AVCodec* codec = avcodec_find_decoder_by_name(codec_name);
+  if (codec == nullptr) throw DataError(name, fmt::format("this build of FFmpeg has no NVDEC for {}", codec_name));
+  return *codec;
+}
+
+// FFmpeg asks again without it if the card refuses. Its own way on from there would be a second CPU decoder.
+AVPixelFormat surfaces_or_nothing(AVCodecContext*, const AVPixelFormat* offered) {
+  while (*offered != AV_PIX_FMT_NONE && *offered != AV_PIX_FMT_CUDA) ++offered;
+  return *offered;
+}
+
+std::vector<std::unique_ptr<Decoder>>& idle_decoders() {
   thread_local std::vector<std::unique_ptr<Decoder>> idle;
   return idle;
 }
@@ -64,9 +78,10 @@ std::uint64_t DecodedPicture::checksum() const {
   return sum;
 }
 
-Decoder::Decoder(CodecSetup setup, const std::string& name) : setup_(std::move(setup)), inspector_(setup_) {
+Decoder::Decoder(CodecSetup setup, const std::string& name, AVBufferRef* nvdec)
+    : setup_(std::move(setup)), first_header_(setup_.extradata), inspector_(setup_) {
   const LogCapture log;
-  const AVCodec& codec = find_codec(setup_, name);
+  const AVCodec& codec = nvdec != nullptr ? find_hardware_codec(setup_, name) : find_codec(setup_, name);
   context_.reset(allocated(avcodec_alloc_context3(&codec)));
   AVCodecContext& context = *context_;
   context.codec_tag = setup_.codec_tag;
@@ -86,12 +101,31 @@ Decoder::Decoder(CodecSetup setup, const std::string& name) : setup_(std::move(s
 #if LIBAVCODEC_VERSION_MAJOR >= 60
   context.flags |= AV_CODEC_FLAG_UNALIGNED;  // Crop at the left edge exactly, as that version's ffmpeg does.
 #endif
+  if (nvdec != nullptr) {
+    context.hw_device_ctx = allocated(av_buffer_ref(nvdec));
+    context.get_format = surfaces_or_nothing;
+    context.extra_hw_frames = kSpareSurfaces;
+    context.pix_fmt = AV_PIX_FMT_NONE;  // Or it would not ask.
+    // H.264 would crop the pictures of later files to the size of this one.
+    if (setup_.codec_id == AV_CODEC_ID_H264) context.width = context.height = 0;
+  }
   if (const int status = avcodec_open2(&context, &codec, nullptr); status < 0) {
     throw DataError(name,
                     fmt::format("the {} decoder refuses its header ({})", codec.name, log.cause_of(status)));
   }
   // HEVC has no concealment to report, and keeps quiet about errors unless it is asked.
   if (setup_.codec_id == AV_CODEC_ID_HEVC) context.err_recognition |= AV_EF_EXPLODE;
+}
+
+void Decoder::adopt(CodecSetup setup, bool names_matrix) {
+  setup_ = std::move(setup);
+  inspector_.emplace(setup_);
+  header_is_due_ = true;
+  last_parameters_.clear();
+  // A header without tags leaves the last ones standing. But to touch a matrix that it names would make FFmpeg
+  // free the card's decoder and make another.
+  context_->color_range = static_cast<AVColorRange>(setup_.colour_range);
+  if (!names_matrix) context_->colorspace = static_cast<AVColorSpace>(setup_.colour_matrix);
 }
 
 void Decoder::restart(int reorder_depth, Show show) {
@@ -114,7 +148,7 @@ bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideDat
   int status = decode(bytes, flags, side_data);
   if (status < 0 && setup_.codec_id == AV_CODEC_ID_HEVC) {
     // Asking for errors also makes FFmpeg reject a sound picture for a malformed message in front of it.
-    const Bytes bare = inspector_.without_sei(bytes);
+    const Bytes bare = inspector_->without_sei(bytes);
     if (!bare.empty() && bare.size() < bytes.size()) status = decode(bare, flags, {});
   }
   if (status == AVERROR(ENOMEM) && log.first_error().empty()) throw std::bad_alloc();
@@ -124,6 +158,10 @@ bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideDat
 
 int Decoder::decode(ByteView bytes, int flags, std::span<const SideData* const> side_data) {
   av_packet_unref(packet_.get());
+  if (std::exchange(header_is_due_, false)) {
+    std::ranges::copy(setup_.extradata, allocated(av_packet_new_side_data(packet_.get(), AV_PKT_DATA_NEW_EXTRADATA,
+                                                                          setup_.extradata.size())));
+  }
   Bytes joined;
   for (const SideData* data : side_data) {
     if (data->type != SideData::kParameterSets) {
@@ -151,9 +189,9 @@ int Decoder::decode(ByteView bytes, int flags, std::span<const SideData* const> 
 // H.264 would give pictures without colour tags those of the last that had some, whichever that was. Touching
 // the tags makes it drop its references, so this waits for new parameters at a picture that needs none.
 void Decoder::forget_stale_colour_tags(ByteView key) {
-  Bytes parameters = inspector_.parameter_sets(key);
+  Bytes parameters = inspector_->parameter_sets(key);
   if (parameters.empty() || parameters == last_parameters_) return;
-  const PacketFacts facts = inspector_.inspect(key);
+  const PacketFacts facts = inspector_->inspect(key);
   if (used_ && (!facts.clean_start || facts.recovery_point)) return;
   last_parameters_ = std::move(parameters);
   context_->color_range = static_cast<AVColorRange>(setup_.colour_range);
@@ -222,13 +260,14 @@ void free_idle_decoders() {
   idle_decoders().clear();
 }
 
-void return_decoder(std::unique_ptr<Decoder> decoder) {
+void return_decoder(std::unique_ptr<Decoder> decoder) { keep_idle(std::move(decoder), idle_decoders()); }
+
+void keep_idle(std::unique_ptr<Decoder> decoder, std::vector<std::unique_ptr<Decoder>>& idle) {
   // These start afresh at every key. Others keep tables from one picture, and so one file, to the next.
   const auto forgetful = {AV_CODEC_ID_H264, AV_CODEC_ID_HEVC, AV_CODEC_ID_AV1, AV_CODEC_ID_VP9,
                           AV_CODEC_ID_VP8};
   if (std::find(forgetful.begin(), forgetful.end(), decoder->setup().codec_id) == forgetful.end()) return;
   decoder->restart(0);
-  auto& idle = idle_decoders();
   idle.insert(idle.begin(), std::move(decoder));
   std::size_t kept = 1;
   for (std::int64_t pixels = 0; kept < std::min(idle.size(), kMaxIdleDecoders); ++kept) {

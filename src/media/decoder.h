@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "media/bitstream.h"
 #include "media/ffmpeg.h"
@@ -25,12 +26,21 @@ struct DecodedPicture {
   std::uint64_t checksum() const;
 };
 
+/// Surfaces that a hardware decoder has beyond what its first file needs.
+constexpr int kSpareSurfaces = 6;
+
 class Decoder {
  public:
-  /// `name` is the file's, for the DataError that a missing or unwilling codec gives.
-  Decoder(CodecSetup setup, const std::string& name);
+  /// `name` is the file's, for the DataError that a missing or unwilling codec gives. With `nvdec`, FFmpeg's
+  /// context for a GPU, the pictures are surfaces there, and a packet that the card cannot decode is rejected.
+  Decoder(CodecSetup setup, const std::string& name, AVBufferRef* nvdec = nullptr);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
+
+  /// Turns to another H.264 file, whose header goes with the next packet. If that `names_matrix`, it is the one
+  /// that the last did.
+  void adopt(CodecSetup setup, bool names_matrix);
+  const Bytes& first_header() const { return first_header_; }
 
   /// H.264 withholds pictures until it is sure that they are whole, and is slow to be sure after a seek.
   enum class Show { kAll, kWhenSure };
@@ -45,7 +55,7 @@ class Decoder {
 
   const CodecSetup& setup() const { return setup_; }
   const AVCodecContext& context() const { return *context_; }
-  BitstreamInspector& inspector() { return inspector_; }
+  BitstreamInspector& inspector() { return *inspector_; }
   const std::string& complaint() const { return complaint_; }
 
  private:
@@ -55,8 +65,10 @@ class Decoder {
   void forget_stale_colour_tags(ByteView key);
   int collect_pictures();
 
-  const CodecSetup setup_;
-  BitstreamInspector inspector_;
+  CodecSetup setup_;
+  const Bytes first_header_;
+  bool header_is_due_ = false;
+  std::optional<BitstreamInspector> inspector_;
   OwnedCodec context_;
   OwnedPacket packet_ = make_packet();
   OwnedFrame spare_frame_ = make_frame();
@@ -77,5 +89,7 @@ bool honours_cuts(const CodecSetup& setup, ByteView key, const std::string& name
 std::unique_ptr<Decoder> borrow_decoder(const CodecSetup& setup, const std::string& name);
 /// Only for a decoder that remembers nothing beyond its setup once it is restarted.
 void return_decoder(std::unique_ptr<Decoder> decoder);
+/// The same for a list of one's own, in which the one used last is first.
+void keep_idle(std::unique_ptr<Decoder> decoder, std::vector<std::unique_ptr<Decoder>>& idle);
 
 }  // namespace stoker

@@ -23,13 +23,13 @@ std::map<int, std::vector<std::int64_t>> by_stream(const VideoIndex& index,
 // Gives each stream a reader of its own, so that someone who reads frame by frame goes on in all of them.
 class StreamsReader final : public FrameReader {
  public:
-  StreamsReader(std::shared_ptr<ByteSource> source, std::shared_ptr<const VideoIndex> index)
-      : source_(std::move(source)), index_(std::move(index)) {}
+  StreamsReader(std::shared_ptr<ByteSource> source, std::shared_ptr<const VideoIndex> index, NvdecLane* lane)
+      : source_(std::move(source)), index_(std::move(index)), lane_(lane) {}
 
   void read(std::span<const std::int64_t> frames, const Deliver& deliver) override {
     for (const auto& [stream, own] : by_stream(*index_, frames)) {
       std::unique_ptr<FrameReader>& reader = readers_[stream];
-      if (!reader) reader = make_trusting_reader(source_, index_);
+      if (!reader) reader = make_trusting_reader(source_, index_, lane_);
       reader->read(own, deliver);
     }
   }
@@ -37,6 +37,7 @@ class StreamsReader final : public FrameReader {
  private:
   std::shared_ptr<ByteSource> source_;
   std::shared_ptr<const VideoIndex> index_;
+  NvdecLane* lane_;
   std::map<int, std::unique_ptr<FrameReader>> readers_;
 };
 
@@ -112,12 +113,12 @@ std::vector<ByteRange> byte_ranges(const VideoIndex& index, std::span<const std:
 }
 
 std::unique_ptr<FrameReader> FrameReader::create(std::shared_ptr<ByteSource> source,
-                                                 std::shared_ptr<const VideoIndex> index) {
+                                                 std::shared_ptr<const VideoIndex> index, NvdecLane* lane) {
   if (index->codec.codec_tag == kPackedJpegTag && index->trust == Trust::kContainer)
     return std::make_unique<JpegReader>(std::move(source), std::move(index));
-  if (index->streams > 1) return std::make_unique<StreamsReader>(std::move(source), std::move(index));
-  const auto make = index->trust == Trust::kContainer ? make_trusting_reader : make_verifying_reader;
-  return make(std::move(source), std::move(index));
+  if (index->streams > 1) return std::make_unique<StreamsReader>(std::move(source), std::move(index), lane);
+  if (index->trust == Trust::kContainer) return make_trusting_reader(std::move(source), std::move(index), lane);
+  return make_verifying_reader(std::move(source), std::move(index));
 }
 
 void fail_as_damaged(const ByteSource& source, const VideoIndex& index, std::int64_t frame, int packet,

@@ -17,6 +17,8 @@
 
 namespace stoker {
 
+class NvdecLane;
+
 /// The codec tag of a pack's JPEG frames, "JFIF". Each is a whole image file, unlike those of Motion JPEG.
 constexpr std::uint32_t kPackedJpegTag = 0x4649464a;
 
@@ -43,8 +45,10 @@ class FrameReader {
   /// The picture lasts until the call returns.
   using Deliver = std::function<void(std::int64_t frame, const Picture& picture)>;
 
+  /// With a `lane`, for a video to which NVDEC has no objection, the pictures are on the GPU and only that lane's
+  /// stream may read them.
   static std::unique_ptr<FrameReader> create(std::shared_ptr<ByteSource> source,
-                                             std::shared_ptr<const VideoIndex> index);
+                                             std::shared_ptr<const VideoIndex> index, NvdecLane* lane = nullptr);
   virtual ~FrameReader() = default;
 
   /// Delivers each frame once, in any order. Throws DataError if one needs a damaged packet, and what was
@@ -56,7 +60,7 @@ class FrameReader {
 void free_idle_decoders();
 
 std::unique_ptr<FrameReader> make_trusting_reader(std::shared_ptr<ByteSource> source,
-                                                  std::shared_ptr<const VideoIndex> index);
+                                                  std::shared_ptr<const VideoIndex> index, NvdecLane* lane);
 std::unique_ptr<FrameReader> make_verifying_reader(std::shared_ptr<ByteSource> source,
                                                    std::shared_ptr<const VideoIndex> index);
 

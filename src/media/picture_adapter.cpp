@@ -103,6 +103,11 @@ std::pair<double, double> red_and_blue_shares(int matrix) {
 
 }  // namespace
 
+ColourSpace yuv_colour_of(const AVFrame& frame, int bit_depth) {
+  const auto [red_share, blue_share] = red_and_blue_shares(matrix_of(frame));
+  return {ColourModel::kYuv, bit_depth, frame.color_range == AVCOL_RANGE_JPEG, red_share, blue_share};
+}
+
 Picture PictureAdapter::view(const AVFrame& frame, const std::array<int, 4>& trim, const std::string& name) {
   const AVFrame& planar = is_plain_planar(layout_of(frame))   ? frame
                           : is_plain_packed(layout_of(frame)) ? unpack(frame)

@@ -10,6 +10,9 @@
 
 namespace stoker {
 
+/// By the frame's tags alone, for one whose format does not say what it holds.
+ColourSpace yuv_colour_of(const AVFrame& frame, int bit_depth);
+
 class PictureAdapter {
  public:
   /// Planar formats are viewed where they are, and the rest are converted. The view lasts until the

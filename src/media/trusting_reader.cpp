@@ -9,6 +9,7 @@
 
 #include "media/decoder.h"
 #include "media/frame_reader.h"
+#include "media/nvdec.h"
 #include "media/packet_reader.h"
 #include "media/picture_adapter.h"
 #include "stoker/errors.h"
@@ -22,9 +23,10 @@ constexpr int kMaxPacketsAhead = 48;
 
 class TrustingReader final : public FrameReader {
  public:
-  TrustingReader(std::shared_ptr<ByteSource> source, std::shared_ptr<const VideoIndex> index)
+  TrustingReader(std::shared_ptr<ByteSource> source, std::shared_ptr<const VideoIndex> index, NvdecLane* lane)
       : source_(std::move(source)),
         index_(std::move(index)),
+        lane_(lane),
         packets_(make_packet_reader(source_, *index_)) {}
 
   ~TrustingReader() override {
@@ -39,7 +41,7 @@ class TrustingReader final : public FrameReader {
       for (Run& run : runs) {
         // Someone who reads on from where they stopped will do so again, and is spared a return to the key.
         const bool sequential = run.frames.front() > last_frame_ && run.first_packet <= last_packet_;
-        decode(run, sequential && &run == &runs.back(), deliver);
+        decode(run, sequential && &run == &runs.back() && lane_ == nullptr, deliver);
         last_frame_ = run.frames.back();
         last_packet_ = run.last_packet;
       }
@@ -78,7 +80,7 @@ class TrustingReader final : public FrameReader {
            pass.ahead.pop_front()) {
         const DecodedPicture& picture = pass.ahead.front();
         if (!wants(run, frame_of(picture)) || picture.concealed()) continue;
-        deliver(frame_of(picture), adapter_.view(*picture.frame, index_->trim, source_->name()));
+        deliver(frame_of(picture), view_of(*picture.frame));
         ++delivered;
       }
       check_damage(run);
@@ -110,6 +112,11 @@ class TrustingReader final : public FrameReader {
     if (!keep_going) end();
   }
 
+  Picture view_of(const AVFrame& frame) {
+    return lane_ != nullptr ? view_of_surface(frame, *index_, source_->name())
+                            : adapter_.view(frame, index_->trim, source_->name());
+  }
+
   bool can_continue(const Run& run) const {
     if (!pass_ || !pass_->damaged.empty() || run.frames.front() <= last_frame_) return false;
     if (pass_->drained && run.last_packet >= pass_->next) return false;
@@ -119,7 +126,7 @@ class TrustingReader final : public FrameReader {
   // A key flag promises nothing, so go back until a packet's own bytes say that decoding can start there.
   void begin(Run& run) {
     end();
-    auto decoder = borrow_decoder(index_->codec, source_->name());
+    auto decoder = lane_ != nullptr ? lane_->borrow(index_->codec, source_->name()) : borrow_decoder(index_->codec, source_->name());
     while (run.first_packet > 0) {
       poll_interrupt();
       const PacketFacts facts =
@@ -134,7 +141,8 @@ class TrustingReader final : public FrameReader {
 
   void end() {
     const std::unique_ptr<Pass> pass = std::move(pass_);
-    if (pass && pass->reusable && pass->damaged.empty()) return_decoder(std::move(pass->decoder));
+    if (!pass || !pass->reusable || !pass->damaged.empty()) return;
+    lane_ != nullptr ? lane_->give_back(std::move(pass->decoder)) : return_decoder(std::move(pass->decoder));
   }
 
   void send_next(const Run& run) {
@@ -152,6 +160,7 @@ class TrustingReader final : public FrameReader {
     const bool whole = !facts.broken && !inspector.has_hole(bytes, zeros_follow);
     const bool accepted = whole && pass.decoder->send(bytes, number, packet.is(Packet::kKey));
     if (leads(number, pass.start)) return;
+    if (whole && !accepted && lane_ != nullptr) throw DataError(source_->name(), pass.decoder->complaint());
     if (!accepted) {
       pass.damaged[number] = {facts.disposable,
                               whole ? pass.decoder->complaint() : "a packet is overwritten"};
@@ -214,6 +223,7 @@ class TrustingReader final : public FrameReader {
 
   std::shared_ptr<ByteSource> source_;
   std::shared_ptr<const VideoIndex> index_;
+  NvdecLane* lane_;
   std::unique_ptr<PacketReader> packets_;
   PictureAdapter adapter_;
   std::unique_ptr<Pass> pass_;
@@ -224,8 +234,8 @@ class TrustingReader final : public FrameReader {
 }  // namespace
 
 std::unique_ptr<FrameReader> make_trusting_reader(std::shared_ptr<ByteSource> source,
-                                                  std::shared_ptr<const VideoIndex> index) {
-  return std::make_unique<TrustingReader>(std::move(source), std::move(index));
+                                                  std::shared_ptr<const VideoIndex> index, NvdecLane* lane) {
+  return std::make_unique<TrustingReader>(std::move(source), std::move(index), lane);
 }
 
 }  // namespace stoker

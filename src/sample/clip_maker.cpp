@@ -8,20 +8,18 @@
 #include <utility>
 
 #include "base/meter.h"
+#include "device/memory.h"
 #include "media/limits.h"
 #include "stoker/interrupt.h"
 
 namespace stoker {
 namespace {
 
-// The views of a plan all have the same stages.
-bool has_stages(const ClipPlan& plan) {
-  return !plan.views[0].jitters.empty() || plan.views[0].next_op < plan.video->ops.size();
-}
-
 // Between stages, pixels are uint8 of [T, 3, H, W].
-Array allocate_pixels(std::int64_t frames, Size size) {
-  return Array::allocate(DType::kUint8, clip_shape(frames, size, Layout::kTCHW));
+Array allocate_pixels(std::int64_t frames, Size size, const Stream* stream = nullptr) {
+  Shape shape = clip_shape(frames, size, Layout::kTCHW);
+  return stream != nullptr ? stream->gpu().memory().allocate(DType::kUint8, std::move(shape))
+                           : Array::allocate(DType::kUint8, std::move(shape));
 }
 
 Size size_of_pixels(const Array& pixels) {
@@ -58,7 +56,7 @@ Array copy_of(const Array& array) {
 
 std::byte* memory_of_view(const ClipTarget& target, std::size_t view, Size size) {
   Array& values = *target.values;
-  if (!values.data) values = Array::allocate(target.plan->video->output.dtype, target.plan->shape(size));
+  if (!values.data) values = Array::allocate(target.plan->output().dtype, target.plan->shape(size));
   return values.data.get() + view * (values.size_bytes() / target.plan->view_count());
 }
 
@@ -149,7 +147,7 @@ class StageRunner {
   void store(const Treatment& view, const Geometry& done, const Array& pixels) {
     const Size size = view.geometry.size();
     if (!stored_.empty()) plan_.check_same_size(stored_[0].size(), size);
-    ClipWriter writer(view.geometry.since(done), plan_.video->output, plan_.frame_count(),
+    ClipWriter writer(view.geometry.since(done), plan_.output(), plan_.frame_count(),
                       memory_of_view(target_, stored_.size(), size));
     for (std::int64_t position = 0; position < plan_.frame_count(); ++position) {
       poll_interrupt();
@@ -171,21 +169,21 @@ class StageRunner {
 
 }  // namespace
 
-ClipMaker::ClipMaker(std::span<const ClipTarget> targets) : targets_(targets) {
+ClipMaker::ClipMaker(std::span<const ClipTarget> targets, Stream* stream) : targets_(targets), stream_(stream) {
   const ActivityScope scope(Activity::kTransform);
   for (const ClipTarget& target : targets) {
     const ClipPlan& plan = *target.plan;
-    count_clips(plan);
+    needs_8_bits_ = needs_8_bits_ || (plan.as_levels && !plan.has_stages());
     for (std::size_t number = 0; number < plan.views.size(); ++number) {
       const Treatment& view = plan.views[number];
       const Size size = view.first_pass().size();
-      if (has_stages(plan)) {
-        unfinished_.push_back(allocate_pixels(plan.frame_count(), size));
+      if (plan.has_stages()) {
+        unfinished_.push_back(allocate_pixels(plan.frame_count(), size, stream));
         writers_.emplace_back(view.first_pass(), OutputFormat{}, plan.frame_count(),
-                              unfinished_.back().data.get());
+                              unfinished_.back().data.get(), stream);
       } else {
-        writers_.emplace_back(view.geometry, plan.video->output, plan.frame_count(),
-                              memory_of_view(target, number, size));
+        writers_.emplace_back(view.geometry, plan.output(), plan.frame_count(),
+                              memory_of_view(target, number, size), stream);
       }
       for (std::int64_t position = 0; position < plan.frame_count(); ++position) {
         const std::int64_t frame = plan.clips[view.clip].frames[position].frame;
@@ -223,6 +221,7 @@ Region ClipMaker::needed(std::int64_t frame, const PictureFormat& format, Orient
 
 void ClipMaker::take(std::int64_t frame, const Picture& picture, Orientation orientation) {
   const ActivityScope scope(Activity::kTransform);
+  if (needs_8_bits_ && picture.format.colour.bit_depth > 8) throw DeeperThanPlanned();
   for (const Use& use : uses_of(frame)) {
     poll_interrupt();
     count(Count::kFramesDelivered);
@@ -231,9 +230,15 @@ void ClipMaker::take(std::int64_t frame, const Picture& picture, Orientation ori
 }
 
 void ClipMaker::finish(const Report& report) {
+  for (Array& pixels : unfinished_) {
+    if (!pixels.gpu) continue;
+    const ActivityScope copying(Activity::kTransfer);
+    pixels = stream_->download(pixels);
+  }
   auto pixels = unfinished_.begin();
   for (const ClipTarget& target : targets_) {
-    if (!has_stages(*target.plan)) continue;
+    count_clips(*target.plan);
+    if (!target.plan->has_stages()) continue;
     const ActivityScope scope(Activity::kTransform);
     StageRunner runner(target, report);
     for (const Treatment& view : target.plan->views)

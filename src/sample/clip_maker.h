@@ -1,6 +1,7 @@
 // Carrying out plans for clips.
 #pragma once
 
+#include <exception>
 #include <span>
 #include <vector>
 
@@ -15,10 +16,14 @@ struct ClipTarget {
   Array* values = nullptr;
 };
 
+/// A picture has more than 8 bits, unlike the first of its footage, and a plan was made `as_levels`.
+struct DeeperThanPlanned : std::exception {};
+
 /// Fills all views of several plans for one footage, from one look at each frame.
 class ClipMaker final : public PictureSink {
  public:
-  explicit ClipMaker(std::span<const ClipTarget> targets);
+  /// With a `stream`, the pictures are on its GPU, and so are the values of the plans without stages.
+  explicit ClipMaker(std::span<const ClipTarget> targets, Stream* stream = nullptr);
 
   /// What it must be given: ascending, without repeats.
   std::vector<std::int64_t> frames() const;
@@ -38,6 +43,8 @@ class ClipMaker final : public PictureSink {
   std::span<const Use> uses_of(std::int64_t frame) const;
 
   std::span<const ClipTarget> targets_;
+  Stream* stream_;
+  bool needs_8_bits_ = false;
   std::vector<ClipWriter> writers_;
   std::vector<Use> uses_;
   /// The first passes of the views that have more stages, in order.

@@ -116,6 +116,14 @@ void check_views(const ClipPlan& plan) {
 
 }  // namespace
 
+bool ClipPlan::can_be_levels() const {
+  // Padding is 0.0, which no level need give.
+  const auto has_zeros = [](const ChosenClip& clip) {
+    return std::ranges::find(clip.frames, kNoFrame, &ChosenFrame::frame) != clip.frames.end();
+  };
+  return (footage->info().bit_depth <= 8 || has_stages()) && std::ranges::none_of(clips, has_zeros);
+}
+
 Shape ClipPlan::shape(Size size) const {
   Shape shape = clip_shape(frame_count(), size, video->output.layout);
   if (!time_axis) shape.erase(shape.begin() + (video->output.layout == Layout::kCTHW ? 1 : 0));

@@ -31,6 +31,14 @@ struct ClipPlan {
   int views_per_clip = 1;
   bool view_axis = false;
   bool time_axis = true;
+  /// Floats are left as 8-bit levels, for a GPU to finish.
+  bool as_levels = false;
+
+  OutputFormat output() const { return as_levels ? OutputFormat{video->output.layout} : video->output; }
+  /// Whether it goes on after the pass from the decoder's picture. All its views are alike in that.
+  bool has_stages() const { return !views[0].jitters.empty() || views[0].next_op < video->ops.size(); }
+  /// Whether its floats would follow from their levels alone.
+  bool can_be_levels() const;
 
   std::int64_t view_count() const { return std::ssize(clips) * views_per_clip; }
   std::int64_t frame_count() const { return std::ssize(clips[0].frames); }

@@ -179,7 +179,7 @@ void Footage::will_read(std::span<const std::int64_t> frames, Fetcher& fetcher, 
 }
 
 void Footage::read(const Storage& storage, std::span<const std::int64_t> frames, PictureSink& sink,
-                   const Report& report) const {
+                   const Report& report, NvdecLane* lane) const {
   if (frames.empty()) return;
   if (!frame_files_.empty()) {
     const std::shared_ptr<ByteSource> packed = frame_ranges_.empty() ? nullptr : file_.reopen(storage);
@@ -202,7 +202,7 @@ void Footage::read(const Storage& storage, std::span<const std::int64_t> frames,
   const std::shared_ptr<ByteSource> source = still_content_ ? still_content_ : file_.reopen(storage);
   report(name(), "decoding");
   if (!index_) return read_image(source, still_orientation_, 0, sink);
-  FrameReader::create(source, index_)->read(frames, [&](std::int64_t frame, const Picture& picture) {
+  FrameReader::create(source, index_, lane)->read(frames, [&](std::int64_t frame, const Picture& picture) {
     sink.take(frame, picture, index_->orientation);
   });
 }

@@ -18,6 +18,8 @@
 
 namespace stoker {
 
+class NvdecLane;
+
 /// Takes the pictures of some footage.
 class PictureSink {
  public:
@@ -52,8 +54,9 @@ class Footage {
   double cost(std::span<const std::int64_t> frames) const;
   /// Part of planning: tells the fetcher that opened it what read() will need.
   void will_read(std::span<const std::int64_t> frames, Fetcher& fetcher, const Report& report) const;
+  /// `lane` is as in FrameReader::create().
   void read(const Storage& storage, std::span<const std::int64_t> frames, PictureSink& sink,
-            const Report& report) const;
+            const Report& report, NvdecLane* lane = nullptr) const;
 
  private:
   Footage(KnownFile file, const ImageHeader& first, std::vector<std::string> frame_files, double fps);

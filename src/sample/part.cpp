@@ -4,8 +4,11 @@
 #include <stdexcept>
 #include <utility>
 
+#include "device/memory.h"
 #include "media/frame_reader.h"
-#include "sample/clip_maker.h"
+#include "media/nvdec.h"
+#include "sample/clip_job.h"
+#include "storage/device_reads.h"
 
 namespace stoker {
 namespace {
@@ -24,14 +27,20 @@ Video as_video(const Image& image) {
           .like = image.like};
 }
 
-Part part_of(ClipPlan plan, Fetcher& fetcher, const Report& report) {
+bool uses_nvdec(const ClipPlan& plan) { return plan.video->decoder == VideoDecoder::kNvdec; }
+
+Part part_of(ClipPlan plan, Fetcher& fetcher, const Gpu* bound_for, const Report& report) {
+  // The fused kernel on the GPU writes floats there itself.
+  const bool made_on_gpu = bound_for != nullptr && uses_nvdec(plan) && !plan.has_stages() && plan.footage->index() && !objection_to_nvdec(*plan.footage->index());
+  plan.as_levels = bound_for != nullptr && !made_on_gpu && plan.video->output.dtype != DType::kUint8 && plan.can_be_levels();
   const std::vector<std::int64_t> frames = plan.distinct_frames();
   plan.footage->will_read(frames, fetcher, report);
   const Treatment& view = plan.views[0];
   const Size size = likely_size(plan.video->ops, view.next_op, view.geometry.size(), plan.variables);
-  Part part{.values = {plan.video->output.dtype, plan.shape(size)},
+  Part part{.values = {plan.output().dtype, plan.shape(size)},
             .shape_is_known = !has_map(plan.video->ops),
             .cost = plan.footage->cost(frames)};
+  if (made_on_gpu) part.values.gpu = bound_for->number();
   if (const auto& index = plan.footage->index(); index && !frames.empty()) {
     const std::vector<Run> runs = plan_runs(*index, frames);
     part.first_packet = runs.front().first_packet;
@@ -51,35 +60,53 @@ Part part_of(SoundPlan plan, Fetcher& fetcher) {
   return part;
 }
 
-Part tensor_part(const Tensor& tensor, const Media& media, Fetcher& fetcher, const Report& report) {
+Part tensor_part(const Tensor& tensor, const Media& media, Fetcher& fetcher, const Gpu* bound_for, const Report& report) {
   report(media.location, "opening");
   const auto [source, known] = fetcher.open(media, tensor.key ? Fetcher::Share::kPart : Fetcher::Share::kAll);
   const StoredTensor stored = find_tensor(*source, tensor.key);
-  fetcher.will_read(known, {{stored.place.offset, stored.place.packed_size}});
-  return {TensorPlan{known, stored}, {stored.dtype, stored.shape}};
+  Part part{TensorPlan{known, stored}, {stored.dtype, stored.shape}};
+  const bool lies_ready = !stored.place.deflated && !stored.place.crc && !stored.swapped && !stored.column_major;
+  if (bound_for != nullptr && lies_ready && suits_cufile(*bound_for, *source, part.values.size_bytes())) {
+    part.values.gpu = bound_for->number();
+  } else {
+    fetcher.will_read(known, {{stored.place.offset, stored.place.packed_size}});
+  }
+  return part;
+}
+
+void read_tensor_part(const TensorPlan& tensor, const Storage& storage, const Array& values, const Report& report) {
+  report(tensor.file.media.location, "reading");
+  const std::shared_ptr<ByteSource> source = tensor.file.reopen(storage);
+  if (!values.gpu) return read_tensor(*source, tensor.stored, values.data.get());
+  Stream stream(Gpu::get(*values.gpu));
+  try {
+    read_to_device(*source, {tensor.stored.place.offset + tensor.stored.header_bytes, values.size_bytes()},
+                   values.data.get(), stream);
+  } catch (const DataError&) {
+    stream.wait();  // Or its copies might write over whatever takes the slot.
+    throw;
+  }
 }
 
 bool are_one_file(const Footage& a, const Footage& b) {
   return &a == &b || (a.index() && a.index() == b.index());
 }
 
-// Takes out of `parts` those that read the same footage.
-void make_clips(const Footage& footage, std::vector<Part*>& parts, const Storage& storage,
-                const Report& report) {
+// Takes out of `parts` those that read the same footage with the same decoder.
+std::vector<ClipTarget> take_companions(const ClipPlan& first, std::vector<Part*>& parts) {
+  const Footage& footage = *first.footage;
   const std::shared_ptr<ReadAhead> fetched = footage.file().fetched.lock();
   std::vector<ClipTarget> targets;
   std::erase_if(parts, [&](Part* part) {
     auto* plan = std::get_if<ClipPlan>(&part->plan);
-    const bool joins = plan != nullptr && are_one_file(*plan->footage, footage);
+    const bool joins = plan != nullptr && are_one_file(*plan->footage, footage) && uses_nvdec(*plan) == uses_nvdec(first);
     if (!joins) return false;
     targets.push_back({plan, &part->values});
     const auto theirs = plan->footage->file().fetched.lock();
     if (fetched && theirs) fetched->add_pieces_of(*theirs);
     return true;
   });
-  ClipMaker maker(targets);
-  footage.read(storage, maker.frames(), maker, report);
-  maker.finish(report);
+  return targets;
 }
 
 }  // namespace
@@ -113,6 +140,11 @@ std::span<const Variable> MediaField::variables() const {
   if (const auto* video = std::get_if<Video>(&spec)) return video->variables;
   if (const auto* audio = std::get_if<Audio>(&spec)) return audio->variables;
   return {};
+}
+
+bool MediaField::uses_nvdec() const {
+  const auto* video = std::get_if<Video>(&spec);
+  return video != nullptr && video->decoder == VideoDecoder::kNvdec;
 }
 
 void MediaField::check_leader(const MediaField& leader) const {
@@ -159,7 +191,7 @@ std::shared_ptr<const Footage> PartPlanner::footage_of(const Video& video, bool 
 }
 
 Part PartPlanner::plan(const MediaField& field, const Media& media, std::size_t item, Variables variables,
-                       Key key, const Part* leader) {
+                       Key key, const Part* leader, const Gpu* bound_for) {
   variables.context.location = media.location;
   variables.context.item = item;
   std::optional<Lead> lead;
@@ -177,30 +209,28 @@ Part PartPlanner::plan(const MediaField& field, const Media& media, std::size_t 
     }
     if (variables.has_hooks()) report_(media.location, "running a function for");
     part = part_of(plan_clips(*video, !field.is_image, std::move(footage), std::move(variables), key, led_by),
-                   fetcher_, report_);
+                   fetcher_, bound_for, report_);
   } else if (const auto* audio = std::get_if<Audio>(&field.spec)) {
     part = part_of(plan_sound(*audio, media, fetcher_, std::move(variables), key, led_by, report_), fetcher_);
   } else {
-    part = tensor_part(std::get<Tensor>(field.spec), media, fetcher_, report_);
+    part = tensor_part(std::get<Tensor>(field.spec), media, fetcher_, bound_for, report_);
   }
   part.cost += kCostPerOutputByte * static_cast<double>(part.values.size_bytes());
   return part;
 }
 
-void carry_out(std::vector<Part*> parts, const Storage& storage, const Report& report) {
+void carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec, const Report& report) {
   while (!parts.empty()) {
     Part& part = *parts.front();
     if (const auto* clips = std::get_if<ClipPlan>(&part.plan)) {
-      make_clips(*clips->footage, parts, storage, report);
+      make_clips(take_companions(*clips, parts), storage, uses_nvdec(*clips) ? nvdec : nullptr, report);
       continue;
     }
     if (!part.values.data) part.values = Array::allocate(part.values.dtype, part.values.shape);
     if (const auto* sound = std::get_if<SoundPlan>(&part.plan)) {
       read_sound(*sound, storage, part.values, report);
     } else {
-      const TensorPlan& tensor = std::get<TensorPlan>(part.plan);
-      report(tensor.file.media.location, "reading");
-      read_tensor(*tensor.file.reopen(storage), tensor.stored, part.values.data.get());
+      read_tensor_part(std::get<TensorPlan>(part.plan), storage, part.values, report);
     }
     parts.erase(parts.begin());
   }

@@ -12,6 +12,9 @@
 
 namespace stoker {
 
+class Gpu;
+class Nvdec;
+
 /// A field that reads media. An Image is a Video of one frame.
 struct MediaField {
   /// Throws std::invalid_argument if a value is wrong. `field` is not a plain column.
@@ -23,6 +26,7 @@ struct MediaField {
   const std::string& column() const;
   std::optional<std::string> like() const;
   std::span<const Variable> variables() const;
+  bool uses_nvdec() const;
   /// Throws std::invalid_argument, with the reason, if it cannot be `like` that one.
   void check_leader(const MediaField& leader) const;
 };
@@ -34,7 +38,8 @@ struct TensorPlan {
 
 struct Part {
   std::variant<ClipPlan, SoundPlan, TensorPlan> plan;
-  /// Planning gives it no memory, and only a likely shape unless `shape_is_known`.
+  /// Planning gives it no memory, and only a likely shape unless `shape_is_known`. Its `gpu` says where the
+  /// memory is to be.
   Array values;
   bool shape_is_known = true;
   /// Roughly, microseconds of one core.
@@ -53,9 +58,10 @@ class PartPlanner {
  public:
   PartPlanner(Fetcher& fetcher, const Report& report) : fetcher_(fetcher), report_(report) {}
 
-  /// `field` must outlive the part. `item` is the media's place in its cell.
+  /// `field` must outlive the part. `item` is the media's place in its cell. If the values are `bound_for` a GPU
+  /// and nobody sees them on the way, they are made there, or in the form that is cheapest to send.
   Part plan(const MediaField& field, const Media& media, std::size_t item, Variables variables, Key key,
-            const Part* leader);
+            const Part* leader, const Gpu* bound_for);
 
  private:
   struct Opened {
@@ -71,7 +77,8 @@ class PartPlanner {
   std::vector<Opened> opened_;
 };
 
-/// Fills each part's values, in the memory that they have or else in new. No frame is decoded twice.
-void carry_out(std::vector<Part*> parts, const Storage& storage, const Report& report);
+/// Fills each part's values, in the memory that they have or else in new. No frame is decoded twice by one
+/// decoder. `nvdec` may be null if no field uses it.
+void carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec, const Report& report);
 
 }  // namespace stoker

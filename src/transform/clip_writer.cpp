@@ -5,6 +5,8 @@
 #include <cstring>
 #include <utility>
 
+#include "transform/kernel_cuda.h"
+
 namespace stoker {
 namespace {
 
@@ -35,23 +37,6 @@ ColourMatrix<std::int16_t> fixed_point(const ColourMatrix<float>& matrix) {
           fixed(matrix.green_u, 13), fixed(matrix.green_v, 13), fixed(matrix.blue_u, 13)};
 }
 
-Encoding encoding_of(const OutputFormat& output) {
-  Encoding encoding{.dtype = output.dtype};
-  for (int c = 0; c < 3; ++c) {
-    encoding.scale[c] = static_cast<float>(1 / (255 * output.std[c]));
-    encoding.bias[c] = static_cast<float>(-output.mean[c] / output.std[c]);
-  }
-  if (size_of(output.dtype) == 2) {
-    std::vector<std::uint16_t> bits(3 * 256);
-    for (int i = 0; i < 3 * 256; ++i) {
-      store_level(encoding, i / 256, static_cast<float>(i % 256), reinterpret_cast<std::byte*>(bits.data()),
-                  i);
-    }
-    encoding.half_levels = std::move(bits);
-  }
-  return encoding;
-}
-
 // Extends taps that read the upright source back to a stored axis of `size` samples.
 Taps from_stored(Taps taps, bool reversed, int size) {
   if (reversed) taps = compose(reverse_taps(taps.input_size), taps);
@@ -80,6 +65,22 @@ AxisFilter::AxisFilter(Taps from) : taps(std::move(from)) {
   end = *high + taps.width;
 }
 
+Encoding encoding_of(const OutputFormat& output) {
+  Encoding encoding{.dtype = output.dtype};
+  for (int c = 0; c < 3; ++c) {
+    encoding.scale[c] = static_cast<float>(1 / (255 * output.std[c]));
+    encoding.bias[c] = static_cast<float>(-output.mean[c] / output.std[c]);
+  }
+  if (size_of(output.dtype) == 2) {
+    std::vector<std::uint16_t> bits(3 * 256);
+    for (int i = 0; i < 3 * 256; ++i) {
+      pixel::store(encoding.for_levels(), i / 256, static_cast<float>(i % 256), bits.data(), i);
+    }
+    encoding.half_levels = std::move(bits);
+  }
+  return encoding;
+}
+
 Shape clip_shape(std::int64_t frames, Size size, Layout layout) {
   if (layout == Layout::kTHWC) return {frames, size.height, size.width, 3};
   if (layout == Layout::kCTHW) return {3, frames, size.height, size.width};
@@ -103,12 +104,13 @@ KernelPlan plan_kernel(const PictureFormat& format, Orientation orientation, con
   return plan;
 }
 
-ClipWriter::ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory)
+ClipWriter::ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory, Stream* stream)
     : geometry_(std::move(geometry)),
       output_(output),
       frames_(frames),
       pixels_(std::int64_t{geometry_.size().height} * geometry_.size().width),
-      memory_(memory) {}
+      memory_(memory),
+ stream_(stream) {}
 
 FrameSlot ClipWriter::slot(std::int64_t frame) const {
   const std::size_t plane_bytes = pixels_ * size_of(output_.dtype);
@@ -122,6 +124,7 @@ const KernelPlan& ClipWriter::plan_for(const PictureFormat& format, Orientation 
     plan_ = plan_kernel(format, orientation, geometry_, output_);
     plan_->encoding.streaming = frames_ * 3 * pixels_ * size_of(output_.dtype) >= kStreamingBytes;
     planned_orientation_ = orientation;
+    if (stream_ != nullptr) cuda_kernel_ = std::make_shared<CudaKernel>(*plan_, needs_floats(*plan_), *stream_);
   }
   return *plan_;
 }
@@ -139,6 +142,7 @@ Region ClipWriter::needed(const PictureFormat& format, Orientation orientation) 
 
 void ClipWriter::write(std::int64_t frame, const Picture& picture, Orientation orientation) {
   const KernelPlan& plan = plan_for(picture.format, orientation);
+  if (stream_ != nullptr) return cuda_kernel_->run(picture, slot(frame));
   (needs_floats(plan) ? float_kernel : simd_kernel)(plan, picture, slot(frame));
 }
 
@@ -146,7 +150,14 @@ void ClipWriter::write_zeros(std::int64_t frame) {
   const FrameSlot to = slot(frame);
   const std::size_t element = size_of(output_.dtype);
   const std::ptrdiff_t step = to.pixel_step == 1 ? to.channel_step : pixels_;
-  for (int c = 0; c < 3; ++c) std::memset(to.data + c * step * element, 0, pixels_ * element);
+  for (int c = 0; c < 3; ++c) {
+    std::byte* plane = to.data + c * step * element;
+    if (stream_ != nullptr) {
+      stream_->fill_with_zeros(plane, pixels_ * element);
+    } else {
+      std::memset(plane, 0, pixels_ * element);
+    }
+  }
 }
 
 }  // namespace stoker

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <optional>
 
 #include "media/picture.h"
@@ -9,6 +10,9 @@
 #include "transform/kernel.h"
 
 namespace stoker {
+
+class CudaKernel;
+class Stream;
 
 Shape clip_shape(std::int64_t frames, Size size, Layout layout);
 
@@ -18,8 +22,9 @@ KernelPlan plan_kernel(const PictureFormat& format, Orientation orientation, con
 
 class ClipWriter {
  public:
-  /// `memory` has the shape that clip_shape() gives, and must outlive the writer.
-  ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory);
+  /// `memory` has the shape that clip_shape() gives, and must outlive the writer. With a `stream`, it and
+  /// the pictures are on that GPU, and writes are only queued.
+  ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory, Stream* stream = nullptr);
 
   /// The part of such a picture that write() takes its pixels from.
   Region needed(const PictureFormat& format, Orientation orientation);
@@ -35,7 +40,9 @@ class ClipWriter {
   std::int64_t frames_;
   std::int64_t pixels_;
   std::byte* memory_;
+  Stream* stream_;
   std::optional<KernelPlan> plan_;
+  std::shared_ptr<CudaKernel> cuda_kernel_;
   Orientation planned_orientation_;
 };
 

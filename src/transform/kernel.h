@@ -18,6 +18,7 @@
 
 #include "media/picture.h"
 #include "stoker/array.h"
+#include "transform/pixel_math.h"
 #include "transform/taps.h"
 
 namespace stoker {
@@ -40,17 +41,6 @@ struct PlaneFilter {
   AxisFilter horizontal;
 };
 
-/// For samples scaled to 8 bits: luma = gain * (Y - black), and then U - 128 and V - 128 add their shares.
-template <typename T>
-struct ColourMatrix {
-  T black;
-  T gain;
-  T red_v;
-  T green_u;
-  T green_v;
-  T blue_u;
-};
-
 /// How levels of 0..255 are stored.
 struct Encoding {
   DType dtype = DType::kUint8;
@@ -61,7 +51,14 @@ struct Encoding {
   std::vector<std::uint16_t> half_levels;
   /// The output is too large to stay in the cache, so it is written past it.
   bool streaming = false;
+
+  LevelEncoding for_levels() const {
+    static_assert(static_cast<int>(DType::kBFloat16) == static_cast<int>(PixelType::kBFloat16));
+    return {static_cast<PixelType>(dtype), {{scale[0], scale[1], scale[2]}}, {{bias[0], bias[1], bias[2]}}};
+  }
 };
+
+Encoding encoding_of(const OutputFormat& output);
 
 /// All that is the same for the frames of a clip. The filters run along the stored picture's axes.
 struct KernelPlan {
@@ -77,6 +74,7 @@ struct KernelPlan {
   Encoding encoding;
 
   int plane_count() const { return format.colour.model == ColourModel::kGrey ? 1 : 3; }
+  PixelModel pixel_model() const { return static_cast<PixelModel>(format.colour.model); }
   const PlaneFilter& filter(int plane) const { return plane == 0 ? luma : chroma; }
 };
 
@@ -97,8 +95,5 @@ const char* simd_target_name();
 /// Slower, in floats, for what fixed point would spoil: deep pictures wanted as floats, and very wide
 /// filters.
 void float_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot);
-
-/// Stores one channel of one pixel. `level` need not be whole unless the output is uint8.
-void store_level(const Encoding& encoding, int channel, float level, std::byte* base, std::ptrdiff_t index);
 
 }  // namespace stoker

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -28,17 +27,6 @@ float filter_across(const Taps& taps, const std::vector<float>& row, int x) {
   return sum;
 }
 
-std::array<float, 3> to_rgb(const KernelPlan& plan, const std::array<float, 3>& sample) {
-  const ColourMatrix<float>& matrix = plan.matrix;
-  const auto scaled = [&](float value) { return (value - matrix.black) * matrix.gain; };
-  const float luma = scaled(sample[0]);
-  if (plan.format.colour.model == ColourModel::kGrey) return {luma, luma, luma};
-  if (plan.format.colour.model == ColourModel::kRgb) return {luma, scaled(sample[1]), scaled(sample[2])};
-  const float u = sample[1] - 128;
-  const float v = sample[2] - 128;
-  return {luma + v * matrix.red_v, luma + u * matrix.green_u + v * matrix.green_v, luma + u * matrix.blue_u};
-}
-
 }  // namespace
 
 void float_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot) {
@@ -47,21 +35,19 @@ void float_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlo
   const auto down = bit_depth == 8 ? filter_down<std::uint8_t> : filter_down<std::uint16_t>;
   const float unit = std::ldexp(1.0F, 8 - bit_depth);
   const std::ptrdiff_t width = plan.output_size.width;
+  const LevelEncoding encoding = plan.encoding.for_levels();
   std::array<std::vector<float>, 3> rows;
   for (int y = 0; y < plan.luma.vertical.taps.output_size(); ++y) {
     for (int p = 0; p < plan.plane_count(); ++p) down(plan.filter(p), picture.planes[p], y, unit, rows[p]);
     for (int x = 0; x < plan.luma.horizontal.taps.output_size(); ++x) {
-      std::array<float, 3> sample{};
+      Triple<float> sample{};
       for (int p = 0; p < plan.plane_count(); ++p) {
-        sample[p] = filter_across(plan.filter(p).horizontal.taps, rows[p], x);
+        sample.of[p] = filter_across(plan.filter(p).horizontal.taps, rows[p], x);
       }
-      const std::array<float, 3> rgb = to_rgb(plan, sample);
-      const std::ptrdiff_t pixel = plan.transpose ? x * width + y : y * width + x;
-      for (int c = 0; c < 3; ++c) {
-        const float level = std::clamp(rgb[c], 0.0F, 255.0F);
-        store_level(plan.encoding, c, whole_levels ? std::floor(level + 0.5F) : level, slot.data,
-                    c * slot.channel_step + pixel * slot.pixel_step);
-      }
+      const Triple<float> levels = pixel::float_levels(plan.pixel_model(), plan.matrix, sample, whole_levels);
+      const std::ptrdiff_t place = plan.transpose ? x * width + y : y * width + x;
+      for (int c = 0; c < 3; ++c)
+        pixel::store(encoding, c, levels.of[c], slot.data, c * slot.channel_step + place * slot.pixel_step);
     }
   }
 }

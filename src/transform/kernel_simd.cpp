@@ -328,7 +328,7 @@ HWY_NOINLINE void store_rows(const KernelPlan& plan, const LevelImage& image, in
                 : store_halves(encoding, levels, width, slot, reinterpret_cast<std::uint16_t*>(to));
     for (; x < width; ++x) {
       for (int c = 0; c < 3; ++c)
-        store_level(encoding, c, levels[c][x], to, c * slot.channel_step + x * slot.pixel_step);
+        pixel::store(encoding.for_levels(), c, levels[c][x], to, c * slot.channel_step + x * slot.pixel_step);
     }
   }
 }

@@ -7,7 +7,6 @@
 
 #include "base/buffer.h"
 #include "transform/clip_writer.h"
-#include "transform/half.h"
 
 namespace stoker {
 namespace {
@@ -119,15 +118,15 @@ TEST(Kernel, FixedPointIsWithinOneLevelOfFloats) {
 }
 
 TEST(Half, RoundsToNearestAndHalvesToEven) {
-  EXPECT_EQ(float16_bits(1.0F), 0x3c00);
-  EXPECT_EQ(float16_bits(-2.0F), 0xc000);
-  EXPECT_EQ(float16_bits(1 + 0x1p-11F), 0x3c00);
-  EXPECT_EQ(float16_bits(1 + 0x3p-11F), 0x3c02);
-  EXPECT_EQ(float16_bits(0x1p-24F), 0x0001);
-  EXPECT_EQ(float16_bits(65519.0F), 0x7bff);
-  EXPECT_EQ(float16_bits(65520.0F), 0x7c00);
-  EXPECT_EQ(bfloat16_bits(1 + 0x1p-8F), 0x3f80);
-  EXPECT_EQ(bfloat16_bits(1 + 0x3p-8F), 0x3f82);
+  EXPECT_EQ(pixel::float16_bits(1.0F), 0x3c00);
+  EXPECT_EQ(pixel::float16_bits(-2.0F), 0xc000);
+  EXPECT_EQ(pixel::float16_bits(1 + 0x1p-11F), 0x3c00);
+  EXPECT_EQ(pixel::float16_bits(1 + 0x3p-11F), 0x3c02);
+  EXPECT_EQ(pixel::float16_bits(0x1p-24F), 0x0001);
+  EXPECT_EQ(pixel::float16_bits(65519.0F), 0x7bff);
+  EXPECT_EQ(pixel::float16_bits(65520.0F), 0x7c00);
+  EXPECT_EQ(pixel::bfloat16_bits(1 + 0x1p-8F), 0x3f80);
+  EXPECT_EQ(pixel::bfloat16_bits(1 + 0x3p-8F), 0x3f82);
 }
 
 }  // namespace

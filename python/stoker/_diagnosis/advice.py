@@ -60,7 +60,7 @@ _Proposal = tuple[Change, str, dict[str, int], Costs]
 def advise(situation: Situation) -> list[Advice]:
     """The best first. More cores are named only if nothing else would help."""
     stats = situation.stats
-    if stats["verdict"] in (None, "model") or not stats["samples_per_second"]:
+    if stats["verdict"] in (None, "model", "transfer") or not stats["samples_per_second"]:
         return []
     now = measured_costs(stats, situation.workload)
 

@@ -38,6 +38,19 @@ _COUNTERS = {
     "frames_delivered": ("frames_delivered", "Frames written into samples."),
     "gil_wait_seconds": ("gil_wait_seconds", "Time that threads waited to enter a Python function."),
 }
+# Only of a loader that has a GPU.
+_GPU_COUNTERS = {
+    "transfer_bytes": "Bytes copied to the GPU.",
+    "nvdec_clips": "Clips that NVDEC decoded.",
+    "nvdec_fallback_clips": "Clips that were asked of NVDEC and decoded on the CPU.",
+    "cufile_bytes": "Bytes of tensors read through cuFile.",
+    "staged_bytes": "Bytes of tensors read through pinned host memory.",
+}
+_GPU_GAUGES = {
+    "utilization": "The share of the last minute in which the GPU ran any kernel.",
+    "memory_bytes": "Stoker's memory on the GPU.",
+    "pinned_bytes": "Host memory that Stoker has pinned for the GPU.",
+}
 _GAUGES = {
     "demand_samples_per_second": "The rate that the model asked for, in the last minute.",
     "supply_samples_per_second": "The rate that the loader could give, in the last minute.",
@@ -152,11 +165,13 @@ class _Collector:
 
         kinds = {name: ("counter", text) for name, (_, text) in _COUNTERS.items()}
         kinds |= {name: ("gauge", text) for name, text in _GAUGES.items()} | _OTHERS
+        kinds |= {f"gpu_{name}": ("counter", text) for name, text in _GPU_COUNTERS.items()}
+        kinds |= {f"gpu_{name}": ("gauge", text) for name, text in _GPU_GAUGES.items()}
         families = {name: Metric(_PREFIX + name, text, kind) for name, (kind, text) in kinds.items()}
         for labels, monitor in self._watched:
             for name, suffix, more_labels, value in _series(monitor):
                 families[name].add_sample(_PREFIX + name + suffix, labels | more_labels, value)
-        yield from families.values()
+        yield from (family for name, family in families.items() if family.samples or not name.startswith("gpu_"))
 
 
 def _series(monitor: _core.Monitor) -> Iterator[tuple[str, str, dict[str, str], float]]:
@@ -183,6 +198,13 @@ def _series(monitor: _core.Monitor) -> Iterator[tuple[str, str, dict[str, str], 
             yield "batch_latency_seconds", "_bucket", {"le": repr(bound)}, calls
     yield "batch_latency_seconds", "_count", {}, calls
     yield "batch_latency_seconds", "_sum", {}, run["wait_seconds"]
+
+    if gpu := run["gpu"]:
+        for name in _GPU_COUNTERS:
+            yield f"gpu_{name}", "_total", {}, gpu[name]
+        for name in _GPU_GAUGES:
+            if recent["gpu"][name] is not None:
+                yield f"gpu_{name}", "", {}, recent["gpu"][name]
 
     for name in _GAUGES:
         if recent[name] is not None:

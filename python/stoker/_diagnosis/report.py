@@ -35,7 +35,7 @@ def report(situation: Situation, advice: list[Advice]) -> str:
     else:
         lines = [_waiting(stats), f"The limit is {_LIMITS[stats['verdict']]}: {_cause(situation)}."]
         lines += _changes(advice) or [_last_resort(situation)]
-    return "\n".join([*lines, *_remarks(situation)])
+    return "\n".join([*lines, *_on_the_gpu(stats["gpu"]), *_remarks(situation)])
 
 
 def _lack(stats: dict[str, Any]) -> str:
@@ -69,6 +69,10 @@ def _cause(situation: Situation) -> str:
     cpu, asleep = situation.per_sample(verdict)
     if verdict == "storage":
         return f"a sample waits {_ms(cpu + asleep)} for {byte_size(stats['bytes_per_sample'])}"
+    if verdict == "transfer":
+        rate = stats["gpu"]["transfer_bytes_per_second"]
+        size = byte_size(stats["gpu"]["transfer_bytes"] / max(stats["samples"], 1))
+        return f"a sample waits {_ms(cpu + asleep)} for {size}" + (f", at {byte_size(rate)}/s" if rate else "")
     if verdict == "python":
         if workload.caller_seconds * stats["samples_per_second"] > stats["wait_share"] / 2:
             return f"ordering and collating hold up the loop for {_ms(workload.caller_seconds)} a sample"
@@ -97,11 +101,33 @@ def _last_resort(situation: Situation) -> str:
         return (
             "No setting would gain a tenth. Make the functions cheaper, or use built-in ops for their work."
         )
+    if stats["verdict"] == "transfer":
+        return (
+            "No setting would gain a tenth. `stoker doctor` checks the PCIe link. Floats cross it as bytes, "
+            "unless map, a collate function, zeros as padding or a source above 8 bits needs them on the host."
+        )
     on_core, off_core = cpu_and_core_wait(stats)
     busy = situation.workload.thread_seconds * (1 + off_core / (on_core or 1)) * stats["samples_per_second"]
     if busy < 0.7 * stats["threads"] and not is_fetching(situation.workload):
         return "The threads were often idle. Try in_order=False for slow samples, or more memory=."
     return "No one change would gain a tenth."
+
+
+def _on_the_gpu(gpu: dict[str, Any] | None) -> Iterator[str]:
+    if gpu is None:
+        return
+    busy = "" if gpu["utilization"] is None else f" was busy {gpu['utilization']:.0%} of the time, and"
+    yield (
+        f"{gpu['device']} ({gpu['name']}){busy} has held at most {byte_size(gpu['peak_memory_bytes'])} of "
+        f"Stoker's. {byte_size(gpu['pinned_bytes'])} of host memory is pinned."
+    )
+    if asked := gpu["nvdec_clips"] + gpu["nvdec_fallback_clips"]:
+        why = gpu["nvdec_fallback_reason"]
+        rest = f" The rest went to the CPU, lately {readable(why)}." if why else ""
+        yield f"NVDEC decoded {gpu['nvdec_clips']:,} of {counted(asked, 'clip')}.{rest}"
+    ways = {"through cuFile": gpu["cufile_bytes"], "through pinned host memory": gpu["staged_bytes"]}
+    if taken := [f"{byte_size(size)} {way}" for way, size in ways.items() if size]:
+        yield f"Of the tensors, it read {' and '.join(taken)}."
 
 
 def _remarks(situation: Situation) -> Iterator[str]:
