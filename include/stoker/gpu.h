@@ -9,8 +9,8 @@
 
 namespace stoker {
 
-/// Says that `stream`, a CUstream or cudaStream_t, has or will have work on the array. The stream must outlive
-/// the array, and cannot be the per-thread default one. Does nothing for an array on the host.
+/// Says that `stream`, a CUstream or cudaStream_t, has or will have work on the array. The stream must
+/// outlive the array, and cannot be the per-thread default one. Does nothing for an array on the host.
 void record_stream(const Array& array, void* stream);
 
 }  // namespace stoker

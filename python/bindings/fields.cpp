@@ -55,7 +55,9 @@ void bind_fields(nb::module_& module) {
       .value("float32", DType::kFloat32)
       .value("float16", DType::kFloat16)
       .value("bfloat16", DType::kBFloat16);
-  nb::enum_<VideoDecoder>(module, "VideoDecoder").value("cpu", VideoDecoder::kCpu).value("nvdec", VideoDecoder::kNvdec);
+  nb::enum_<VideoDecoder>(module, "VideoDecoder")
+      .value("cpu", VideoDecoder::kCpu)
+      .value("nvdec", VideoDecoder::kNvdec);
   nb::enum_<Framework>(module, "Framework")
       .value("numpy", Framework::kNumpy)
       .value("torch", Framework::kTorch)

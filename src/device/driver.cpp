@@ -26,14 +26,15 @@ Driver load() {
   // Never unloaded, since it starts threads.
   void* library = ::dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
-    throw DeviceError(fmt::format(
-        "CUDA was asked for, but NVIDIA's driver cannot be loaded ({}). Install it, give the container a GPU, "
-        "or use device='cpu' and decoder='cpu'",
-        ::dlerror()));
+    throw DeviceError(
+        fmt::format("CUDA was asked for, but NVIDIA's driver cannot be loaded ({}). Install it, give the "
+                    "container a GPU, "
+                    "or use device='cpu' and decoder='cpu'",
+                    ::dlerror()));
   }
   Driver api;
   const char* missing = nullptr;
-#define STOKER_FIND(name, ...)                                                \
+#define STOKER_FIND(name, ...)                                              \
   api.name = reinterpret_cast<decltype(api.name)>(::dlsym(library, #name)); \
   if (api.name == nullptr) missing = #name;
   STOKER_CUDA_FUNCTIONS(STOKER_FIND)
@@ -52,10 +53,11 @@ Driver load() {
                                   visible ? fmt::format(" with CUDA_VISIBLE_DEVICES='{}'", visible) : ""));
   }
   if (result != kSuccess) {
-    throw DeviceError(fmt::format(
-        "NVIDIA's driver cannot start: {}. See whether nvidia-smi works, and that this process was not forked "
-        "from one that uses CUDA",
-        words_for(api, result)));
+    throw DeviceError(
+        fmt::format("NVIDIA's driver cannot start: {}. See whether nvidia-smi works, and that this process "
+                    "was not forked "
+                    "from one that uses CUDA",
+                    words_for(api, result)));
   }
   return api;
 }

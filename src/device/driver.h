@@ -1,5 +1,5 @@
-// The part of CUDA's driver API that Stoker uses. It is declared here so that building needs no toolkit, and a
-// test holds it against NVIDIA's own header.
+// The part of CUDA's driver API that Stoker uses. It is declared here so that building needs no toolkit, and
+// a test holds it against NVIDIA's own header.
 #pragma once
 
 #include <array>
@@ -45,40 +45,40 @@ struct PoolProperties {
 };
 
 // Each function's exported name, and then its parameters.
-#define STOKER_CUDA_FUNCTIONS(X)                                                                  \
-  X(cuDriverGetVersion, int*)                                                                     \
-  X(cuGetErrorString, Result, const char**)                                                       \
-  X(cuInit, unsigned)                                                                             \
-  X(cuDeviceGetCount, int*)                                                                       \
-  X(cuDeviceGet, int*, int)                                                                       \
-  X(cuDeviceGetName, char*, int, int)                                                             \
-  X(cuDeviceGetPCIBusId, char*, int, int)                                                         \
-  X(cuDeviceGetAttribute, int*, int, int)                                                         \
-  X(cuDevicePrimaryCtxRetain, Context*, int)                                                      \
-  X(cuCtxPushCurrent_v2, Context)                                                                 \
-  X(cuCtxPopCurrent_v2, Context*)                                                                 \
-  X(cuCtxGetDevice, int*)                                                                         \
-  X(cuCtxGetStreamPriorityRange, int*, int*)                                                      \
-  X(cuThreadExchangeStreamCaptureMode, int*)                                                      \
-  X(cuStreamCreateWithPriority, Stream*, unsigned, int)                                           \
-  X(cuStreamWaitEvent, Stream, Event, unsigned)                                                   \
-  X(cuStreamIsCapturing, Stream, int*)                                                            \
-  X(cuEventCreate, Event*, unsigned)                                                              \
-  X(cuEventRecord, Event, Stream)                                                                 \
-  X(cuEventQuery, Event)                                                                          \
-  X(cuEventElapsedTime, float*, Event, Event)                                                     \
-  X(cuEventDestroy_v2, Event)                                                                     \
-  X(cuMemPoolCreate, Pool*, const PoolProperties*)                                                \
-  X(cuMemPoolSetAttribute, Pool, int, void*)                                                      \
-  X(cuMemAllocFromPoolAsync, Address*, std::size_t, Pool, Stream)                                 \
-  X(cuMemFreeAsync, Address, Stream)                                                              \
-  X(cuMemHostAlloc, void**, std::size_t, unsigned)                                                \
-  X(cuMemcpyAsync, Address, Address, std::size_t, Stream)                                         \
-  X(cuMemsetD8Async, Address, unsigned char, std::size_t, Stream)                                 \
-  X(cuModuleLoadData, Module*, const void*)                                                       \
-  X(cuModuleGetFunction, Function*, Module, const char*)                                          \
-  X(cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
-    Stream, void**, void**)
+#define STOKER_CUDA_FUNCTIONS(X)                                                                            \
+  X(cuDriverGetVersion, int*)                                                                               \
+  X(cuGetErrorString, Result, const char**)                                                                 \
+  X(cuInit, unsigned)                                                                                       \
+  X(cuDeviceGetCount, int*)                                                                                 \
+  X(cuDeviceGet, int*, int)                                                                                 \
+  X(cuDeviceGetName, char*, int, int)                                                                       \
+  X(cuDeviceGetPCIBusId, char*, int, int)                                                                   \
+  X(cuDeviceGetAttribute, int*, int, int)                                                                   \
+  X(cuDevicePrimaryCtxRetain, Context*, int)                                                                \
+  X(cuCtxPushCurrent_v2, Context)                                                                           \
+  X(cuCtxPopCurrent_v2, Context*)                                                                           \
+  X(cuCtxGetDevice, int*)                                                                                   \
+  X(cuCtxGetStreamPriorityRange, int*, int*)                                                                \
+  X(cuThreadExchangeStreamCaptureMode, int*)                                                                \
+  X(cuStreamCreateWithPriority, Stream*, unsigned, int)                                                     \
+  X(cuStreamWaitEvent, Stream, Event, unsigned)                                                             \
+  X(cuStreamIsCapturing, Stream, int*)                                                                      \
+  X(cuEventCreate, Event*, unsigned)                                                                        \
+  X(cuEventRecord, Event, Stream)                                                                           \
+  X(cuEventQuery, Event)                                                                                    \
+  X(cuEventElapsedTime, float*, Event, Event)                                                               \
+  X(cuEventDestroy_v2, Event)                                                                               \
+  X(cuMemPoolCreate, Pool*, const PoolProperties*)                                                          \
+  X(cuMemPoolSetAttribute, Pool, int, void*)                                                                \
+  X(cuMemAllocFromPoolAsync, Address*, std::size_t, Pool, Stream)                                           \
+  X(cuMemFreeAsync, Address, Stream)                                                                        \
+  X(cuMemHostAlloc, void**, std::size_t, unsigned)                                                          \
+  X(cuMemcpyAsync, Address, Address, std::size_t, Stream)                                                   \
+  X(cuMemsetD8Async, Address, unsigned char, std::size_t, Stream)                                           \
+  X(cuModuleLoadData, Module*, const void*)                                                                 \
+  X(cuModuleGetFunction, Function*, Module, const char*)                                                    \
+  X(cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, Stream, \
+    void**, void**)
 
 struct Driver {
 #define STOKER_MEMBER(name, ...) Result (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)

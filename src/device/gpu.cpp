@@ -25,7 +25,8 @@ constexpr std::uint64_t kMaxBlocks = 1 << 14;
 
 [[noreturn]] void fail_as_forked() {
   throw DeviceError(
-      "this process was forked from one that uses CUDA, and so cannot use it; start it with the method 'spawn'");
+      "this process was forked from one that uses CUDA, and so cannot use it; start it with the method "
+      "'spawn'");
 }
 
 // The driver, for anyone who has no Gpu yet.
@@ -64,7 +65,8 @@ Gpu::Gpu(int number) : number_(number) {
   std::array<char, 256> text{};
   check(api.cuDeviceGetName(text.data(), text.size() - 1, device), "giving its name");
   name_ = text.data();
-  if (api.cuDeviceGetPCIBusId(text.data(), text.size() - 1, device) == cuda::kSuccess) pci_address_ = text.data();
+  if (api.cuDeviceGetPCIBusId(text.data(), text.size() - 1, device) == cuda::kSuccess)
+    pci_address_ = text.data();
 
   const auto attribute = [&](int which) {
     int value = 0;
@@ -72,11 +74,12 @@ Gpu::Gpu(int number) : number_(number) {
     return value;
   };
   if (attribute(cuda::kComputeCapabilityMajor) < kOldestArchitecture)
-    throw DeviceError(fmt::format("cuda:{} ({}) is too old: Stoker needs compute capability 6.0", number, name_));
+    throw DeviceError(
+        fmt::format("cuda:{} ({}) is too old: Stoker needs compute capability 6.0", number, name_));
   if (attribute(cuda::kHasMemoryPools) == 0) {
     throw DeviceError(fmt::format(
-        "cuda:{} ({}) has no memory pools, as on a virtual GPU without unified memory; use device='cpu'", number,
-        name_));
+        "cuda:{} ({}) has no memory pools, as on a virtual GPU without unified memory; use device='cpu'",
+        number, name_));
   }
   check(api.cuDevicePrimaryCtxRetain(&context_, device), "starting its context");
   memory_ = new GpuMemory(*this, device, take_stream());

@@ -1,7 +1,7 @@
 // One GPU, in the primary context that PyTorch also uses, and the queues of work on it.
 //
-// Note: waiting. Nothing here synchronises the device or blocks inside the driver. A thread that must wait asks
-// an event again and again, so that a deadline or Ctrl-C can end the wait whatever the GPU does.
+// Note: waiting. Nothing here synchronises the device or blocks inside the driver. A thread that must wait
+// asks an event again and again, so that a deadline or Ctrl-C can end the wait whatever the GPU does.
 #pragma once
 
 #include <functional>

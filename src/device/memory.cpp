@@ -89,8 +89,9 @@ std::shared_ptr<std::byte> GpuMemory::pinned(std::size_t size) {
     void* slab = nullptr;
     const cuda::Result result = driver().cuMemHostAlloc(&slab, slab_size, cuda::kPinnedForAllContexts);
     if (result == cuda::kOutOfMemory) {
-      throw DeviceError(fmt::format("{:.1f} MB of host memory cannot be pinned beside {:.1f} MB; lower memory=",
-                                    megabytes(slab_size), megabytes(usage().pinned_bytes)));
+      throw DeviceError(fmt::format(
+          "{:.1f} MB of host memory cannot be pinned beside {:.1f} MB; lower memory=", megabytes(slab_size),
+          megabytes(usage().pinned_bytes)));
     }
     check(result, "pinning host memory");
     lock.lock();
@@ -201,7 +202,8 @@ void GpuMemory::mark_last_uses(Block& block) {
   for (std::size_t i = block.users.size(); i-- > 0;) {
     // An event on a stream that is being captured would become part of the graph, so that one has to wait.
     int status = cuda::kNotCapturing;
-    if (driver().cuStreamIsCapturing(block.users[i], &status) != cuda::kSuccess || status != cuda::kNotCapturing)
+    if (driver().cuStreamIsCapturing(block.users[i], &status) != cuda::kSuccess ||
+        status != cuda::kNotCapturing)
       continue;
     block.last_uses.emplace_back(gpu_, block.users[i]);
     block.users.erase(block.users.begin() + static_cast<std::ptrdiff_t>(i));
@@ -261,7 +263,8 @@ GpuMemory::Usage GpuMemory::usage() {
 }
 
 void record_stream(const Array& array, void* stream) {
-  if (array.gpu) Gpu::get(*array.gpu).memory().record_stream(array.data.get(), static_cast<cuda::Stream>(stream));
+  if (array.gpu)
+    Gpu::get(*array.gpu).memory().record_stream(array.data.get(), static_cast<cuda::Stream>(stream));
 }
 
 }  // namespace stoker

@@ -1,8 +1,8 @@
 // A GPU's memory, and pinned host memory for copies to it.
 //
 // Note: reuse. Each block knows the streams that have been given work on it. When its last owner lets go, an
-// event is recorded on each of them, and the block is retired until all those are done. Device memory then goes
-// back to a pool of the driver's. Pinned memory goes back to its slab and never to the system, since
+// event is recorded on each of them, and the block is retired until all those are done. Device memory then
+// goes back to a pool of the driver's. Pinned memory goes back to its slab and never to the system, since
 // unpinning would stop the whole device.
 #pragma once
 

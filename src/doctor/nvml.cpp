@@ -1,10 +1,11 @@
 // NVIDIA's GPUs as NVML sees them.
+#include "device/nvml.h"
+
 #include <dlfcn.h>
 #include <fmt/core.h>
 
 #include <array>
 
-#include "device/nvml.h"
 #include "doctor/system_tree.h"
 #include "stoker/doctor.h"
 

@@ -35,7 +35,8 @@ void fill(const Array& array, double value) {
 void copy_rows(std::byte* to, std::size_t to_stride_bytes, const std::byte* from, std::size_t row_bytes,
                std::size_t rows, Destination* destination) {
   if (destination != nullptr) return destination->copy_rows(to, to_stride_bytes, from, row_bytes, rows);
-  for (std::size_t i = 0; i < rows; ++i) std::memcpy(to + i * to_stride_bytes, from + i * row_bytes, row_bytes);
+  for (std::size_t i = 0; i < rows; ++i)
+    std::memcpy(to + i * to_stride_bytes, from + i * row_bytes, row_bytes);
 }
 
 // Copies a block into the first corner of a larger one. The sizes are the whole blocks', in bytes.
@@ -105,7 +106,8 @@ std::size_t longest_list(const Cells& cells, Collate how, const std::string& fie
 
 }  // namespace
 
-Values collate(Cells cells, Collate how, const std::string& field, const Origin& origin, Destination* destination) {
+Values collate(Cells cells, Collate how, const std::string& field, const Origin& origin,
+               Destination* destination) {
   if (how == Collate::kList && cells.are_lists) return std::move(cells.arrays);
   if (how == Collate::kList) {
     std::vector<Array> list;
@@ -118,7 +120,8 @@ Values collate(Cells cells, Collate how, const std::string& field, const Origin&
   Shape shape{std::ssize(cells.arrays)};
   if (cells.are_lists) shape.push_back(static_cast<std::int64_t>(length));
   shape.insert(shape.end(), room.shape.begin(), room.shape.end());
-  Array joined = destination != nullptr ? destination->allocate(room.dtype, std::move(shape)) : Array::allocate(room.dtype, std::move(shape));
+  Array joined = destination != nullptr ? destination->allocate(room.dtype, std::move(shape))
+                                        : Array::allocate(room.dtype, std::move(shape));
 
   const std::size_t room_bytes = room.size_bytes();
   for (std::size_t place = 0; place < cells.arrays.size() * length; ++place) {
@@ -126,10 +129,12 @@ Values collate(Cells cells, Collate how, const std::string& field, const Origin&
     const Array* array = place % length < cell.size() ? &cell[place % length] : nullptr;
     std::byte* to = joined.data.get() + place * room_bytes;
     if (array == nullptr || array->shape != room.shape) {
-      destination != nullptr ? destination->fill_with_zeros(to, room_bytes) : fill({room.dtype, room.shape, {joined.data, to}}, cells.fill);
+      destination != nullptr ? destination->fill_with_zeros(to, room_bytes)
+                             : fill({room.dtype, room.shape, {joined.data, to}}, cells.fill);
     }
     if (array != nullptr)
-      copy_into(to, room.shape, room_bytes, array->data.get(), array->shape, array->size_bytes(), destination);
+      copy_into(to, room.shape, room_bytes, array->data.get(), array->shape, array->size_bytes(),
+                destination);
   }
   return joined;
 }

@@ -22,7 +22,8 @@ struct Cells {
 /// Says where an array came from.
 using Origin = std::function<std::string(std::size_t sample, std::size_t item)>;
 
-/// Memory other than the host's that a batch is put together in. Its work may be queued, and is done in order.
+/// Memory other than the host's that a batch is put together in. Its work may be queued, and is done in
+/// order.
 class Destination {
  public:
   virtual ~Destination() = default;
@@ -33,8 +34,8 @@ class Destination {
   virtual Array allocate(DType dtype, Shape shape) = 0;
   virtual void fill_with_zeros(std::byte* to, std::size_t size) = 0;
   /// From dense rows.
-  virtual void copy_rows(std::byte* to, std::size_t to_stride_bytes, const std::byte* from, std::size_t row_bytes,
-                         std::size_t rows) = 0;
+  virtual void copy_rows(std::byte* to, std::size_t to_stride_bytes, const std::byte* from,
+                         std::size_t row_bytes, std::size_t rows) = 0;
 };
 
 /// Throws std::invalid_argument, naming the field and two origins, if the arrays do not go together. With a

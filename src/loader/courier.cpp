@@ -17,7 +17,9 @@ class Sender final : public Destination {
  public:
   explicit Sender(Stream& stream) : stream_(stream) {}
 
-  Array allocate(DType dtype, Shape shape) override { return stream_.gpu().memory().allocate(dtype, std::move(shape)); }
+  Array allocate(DType dtype, Shape shape) override {
+    return stream_.gpu().memory().allocate(dtype, std::move(shape));
+  }
   void fill_with_zeros(std::byte* to, std::size_t size) override { stream_.fill_with_zeros(to, size); }
   void copy_rows(std::byte* to, std::size_t to_stride_bytes, const std::byte* from, std::size_t row_bytes,
                  std::size_t rows) override {
@@ -91,7 +93,8 @@ Batch Courier::receive(PendingBatch& batch, Recorder::Call& call) {
 bool Courier::model_is_far_behind() const {
   GpuMemory& memory = stream_.gpu().memory();
   memory.collect();
-  return memory.usage().model_backlog_bytes > std::max(allowed_backlog_bytes_, kBacklogBatches * batch_bytes_);
+  return memory.usage().model_backlog_bytes >
+         std::max(allowed_backlog_bytes_, kBacklogBatches * batch_bytes_);
 }
 
 }  // namespace stoker

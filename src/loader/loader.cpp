@@ -64,7 +64,8 @@ class Loader::Impl {
     recorder_ = std::static_pointer_cast<Recorder>(options_.monitor ? options_.monitor : Monitor::create());
     scheduler_ = std::make_shared<Scheduler>(maker_, options_, placement, recorder_);
     if (options_.gpu) courier_.emplace(*maker_->gpu(), options_.memory_bytes);
-    facts_ = std::make_shared<LoaderFacts>(LoaderFacts{scheduler_->capacity(), maker_->data().versions(), maker_->gpu(), maker_->nvdec()});
+    facts_ = std::make_shared<LoaderFacts>(
+        LoaderFacts{scheduler_->capacity(), maker_->data().versions(), maker_->gpu(), maker_->nvdec()});
     recorder_->introduce(facts_);
   }
 
@@ -226,8 +227,8 @@ class Loader::Impl {
   }
 
   [[noreturn]] void time_out(std::string_view cause) const {
-    throw TimeoutError(
-        fmt::format("no batch came within the timeout of {} s: {}", options_.timeout_seconds.value_or(0), cause));
+    throw TimeoutError(fmt::format("no batch came within the timeout of {} s: {}",
+                                   options_.timeout_seconds.value_or(0), cause));
   }
 
   void wait_for_gpu(const std::function<bool()>& done, Scheduler::Deadline deadline, std::string_view cause) {
@@ -241,8 +242,8 @@ class Loader::Impl {
 
   // The front batch is finished. If its store has failed, nothing is sent, and take_front() says so.
   void send_to_gpu(Scheduler::Deadline deadline) {
-    const auto batches =
-        scheduler_->with_window([](const Window& window) { return window.finished_batches(1 + Courier::kBatchesAhead); });
+    const auto batches = scheduler_->with_window(
+        [](const Window& window) { return window.finished_batches(1 + Courier::kBatchesAhead); });
     if (batches.empty()) return;
     courier_->send(*batches[0], *maker_);
     try {
@@ -250,7 +251,8 @@ class Loader::Impl {
     } catch (const DeviceError&) {  // NOLINT(bugprone-empty-catch): there may be room by the time it is due.
     }
     const ActivityScope waiting(Activity::kTransfer);
-    wait_for_gpu([&] { return batches[0]->sent->arrived.done(); }, deadline, "it is still being copied to the GPU");
+    wait_for_gpu([&] { return batches[0]->sent->arrived.done(); }, deadline,
+                 "it is still being copied to the GPU");
   }
 
   ResumeState identity() const {

@@ -16,7 +16,7 @@ namespace {
 class Assembler {
  public:
   Assembler(PendingBatch& pending, const SampleMaker& maker, Destination* destination)
- : pending_(pending), maker_(maker), destination_(destination) {
+      : pending_(pending), maker_(maker), destination_(destination) {
     for (const auto& sample : pending.samples) {
       if (!sample->failed) samples_.push_back(sample.get());
     }
@@ -29,8 +29,9 @@ class Assembler {
                 .bucket = pending_.ordered.bucket->values};
     for (std::size_t number = 0; number < maker_.fields().size(); ++number) {
       const BoundField& field = maker_.fields()[number];
-      batch.fields.push_back(field.media ? media_values(number, *field.media)
-                                         : FieldValues{field.name, brought(field, column_values(field, batch.rows))});
+      batch.fields.push_back(field.media
+                                 ? media_values(number, *field.media)
+                                 : FieldValues{field.name, brought(field, column_values(field, batch.rows))});
     }
     if (maker_.has_map()) {
       for (const PendingSample* sample : samples_) batch.mapped.push_back(sample->mapped);

@@ -79,8 +79,8 @@ struct PendingBatch {
   std::optional<SentBatch> sent;
 };
 
-/// Leaves out the failed samples. Throws std::invalid_argument if the others cannot be collated. The fields that
-/// have a GPU go to `destination`.
+/// Leaves out the failed samples. Throws std::invalid_argument if the others cannot be collated. The fields
+/// that have a GPU go to `destination`.
 Batch assemble(PendingBatch& pending, const SampleMaker& maker, Destination* destination = nullptr);
 
 }  // namespace stoker

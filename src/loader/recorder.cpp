@@ -229,7 +229,8 @@ void Recorder::watch_cores(double now) {
 
 void Recorder::watch_gpu(double now, bool spoilt) {
   if (!gpu_watch_) {
-    gpu_watch_ = {new UtilizationWatch(facts_->gpu->pci_address()), [witness = witness_](UtilizationWatch* gone) {
+    gpu_watch_ = {new UtilizationWatch(facts_->gpu->pci_address()),
+                  [witness = witness_](UtilizationWatch* gone) {
                     if (!witness.forked()) delete gone;
                   }};
   }

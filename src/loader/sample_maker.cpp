@@ -86,8 +86,8 @@ SampleMaker::SampleMaker(Dataset data, const NamedFields& fields, const LoaderOp
 }
 
 void SampleMaker::open_gpu(const LoaderOptions& options) {
-  const bool decodes =
-      std::ranges::any_of(fields_, [](const BoundField& field) { return field.media && field.media->uses_nvdec(); });
+  const bool decodes = std::ranges::any_of(
+      fields_, [](const BoundField& field) { return field.media && field.media->uses_nvdec(); });
   if (!options.gpu && !decodes) return;
   gpu_ = &Gpu::get(options.gpu ? *options.gpu : Gpu::current_number());
   load_cuda_kernels(*gpu_);
@@ -173,9 +173,9 @@ SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket&
     for (std::size_t item = 0; item < cell.size(); ++item) {
       Variables variables = variables_of(media, epoch, draw.row, bucket);
       variables.items = cell.size();
-      const Part& part = sample.parts[number].emplace_back(
-          planner.plan(media, cell[item], item, std::move(variables),
-                       is_list ? key.with("item").with(item) : key, leader_of(field, sample, cell, item), has_map() ? nullptr : field.gpu));
+      const Part& part = sample.parts[number].emplace_back(planner.plan(
+          media, cell[item], item, std::move(variables), is_list ? key.with("item").with(item) : key,
+          leader_of(field, sample, cell, item), has_map() ? nullptr : field.gpu));
       sample.bytes += part.values.size_bytes();
       sample.cost += part.cost;
     }

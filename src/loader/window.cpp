@@ -221,7 +221,8 @@ void Window::planned(const SharedSample& sample, std::chrono::duration<double, s
 std::shared_ptr<std::byte> Window::memory_for(const Array& array, std::size_t field, BufferPool& pool) const {
   const Gpu* gpu = maker_.fields()[field].gpu;
   if (gpu == nullptr) return pool.take(array.size_bytes());
-  return array.gpu ? gpu->memory().allocate(array.dtype, array.shape).data : gpu->memory().pinned(array.size_bytes());
+  return array.gpu ? gpu->memory().allocate(array.dtype, array.shape).data
+                   : gpu->memory().pinned(array.size_bytes());
 }
 
 std::shared_ptr<std::byte> Window::slot_memory(PendingSample& sample, std::size_t field) {
@@ -291,7 +292,8 @@ std::vector<std::shared_ptr<PendingBatch>> Window::finished_batches(std::size_t 
   for (std::size_t place = 0; place < std::min(count, batches_.size()); ++place) {
     const std::shared_ptr<PendingBatch>& batch = batches_[place];
     if (batch->unfinished > 0) continue;
-    if (std::ranges::any_of(batch->samples, [](const SharedSample& sample) { return bool{sample->fatal}; })) break;
+    if (std::ranges::any_of(batch->samples, [](const SharedSample& sample) { return bool{sample->fatal}; }))
+      break;
     finished.push_back(batch);
   }
   return finished;

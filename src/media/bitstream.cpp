@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "media/ffmpeg.h"
+#include "media/h264_sequence.h"
 #include "media/holes.h"
 
 namespace stoker {

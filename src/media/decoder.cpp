@@ -41,7 +41,8 @@ const AVCodec& find_codec(const CodecSetup& setup, const std::string& name) {
 const AVCodec& find_hardware_codec(const CodecSetup& setup, const std::string& name) {
   const char* codec_name = avcodec_get_name(static_cast<AVCodecID>(setup.codec_id));
   const AVCodec* codec = avcodec_find_decoder_by_name(codec_name);
-  if (codec == nullptr) throw DataError(name, fmt::format("this build of FFmpeg has no NVDEC for {}", codec_name));
+  if (codec == nullptr)
+    throw DataError(name, fmt::format("this build of FFmpeg has no NVDEC for {}", codec_name));
   return *codec;
 }
 
@@ -122,8 +123,8 @@ void Decoder::adopt(CodecSetup setup, bool names_matrix) {
   inspector_.emplace(setup_);
   header_is_due_ = true;
   last_parameters_.clear();
-  // A header without tags leaves the last ones standing. But to touch a matrix that it names would make FFmpeg
-  // free the card's decoder and make another.
+  // A header without tags leaves the last ones standing. But to touch a matrix that it names would make
+  // FFmpeg free the card's decoder and make another.
   context_->color_range = static_cast<AVColorRange>(setup_.colour_range);
   if (!names_matrix) context_->colorspace = static_cast<AVColorSpace>(setup_.colour_matrix);
 }
@@ -159,8 +160,9 @@ bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideDat
 int Decoder::decode(ByteView bytes, int flags, std::span<const SideData* const> side_data) {
   av_packet_unref(packet_.get());
   if (std::exchange(header_is_due_, false)) {
-    std::ranges::copy(setup_.extradata, allocated(av_packet_new_side_data(packet_.get(), AV_PKT_DATA_NEW_EXTRADATA,
-                                                                          setup_.extradata.size())));
+    std::ranges::copy(setup_.extradata,
+                      allocated(av_packet_new_side_data(packet_.get(), AV_PKT_DATA_NEW_EXTRADATA,
+                                                        setup_.extradata.size())));
   }
   Bytes joined;
   for (const SideData* data : side_data) {

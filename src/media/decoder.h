@@ -32,13 +32,14 @@ constexpr int kSpareSurfaces = 6;
 class Decoder {
  public:
   /// `name` is the file's, for the DataError that a missing or unwilling codec gives. With `nvdec`, FFmpeg's
-  /// context for a GPU, the pictures are surfaces there, and a packet that the card cannot decode is rejected.
+  /// context for a GPU, the pictures are surfaces there, and a packet that the card cannot decode is
+  /// rejected.
   Decoder(CodecSetup setup, const std::string& name, AVBufferRef* nvdec = nullptr);
   Decoder(const Decoder&) = delete;
   Decoder& operator=(const Decoder&) = delete;
 
-  /// Turns to another H.264 file, whose header goes with the next packet. If that `names_matrix`, it is the one
-  /// that the last did.
+  /// Turns to another H.264 file, whose header goes with the next packet. If that `names_matrix`, it is the
+  /// one that the last did.
   void adopt(CodecSetup setup, bool names_matrix);
   const Bytes& first_header() const { return first_header_; }
 

@@ -117,7 +117,8 @@ std::unique_ptr<FrameReader> FrameReader::create(std::shared_ptr<ByteSource> sou
   if (index->codec.codec_tag == kPackedJpegTag && index->trust == Trust::kContainer)
     return std::make_unique<JpegReader>(std::move(source), std::move(index));
   if (index->streams > 1) return std::make_unique<StreamsReader>(std::move(source), std::move(index), lane);
-  if (index->trust == Trust::kContainer) return make_trusting_reader(std::move(source), std::move(index), lane);
+  if (index->trust == Trust::kContainer)
+    return make_trusting_reader(std::move(source), std::move(index), lane);
   return make_verifying_reader(std::move(source), std::move(index));
 }
 

@@ -45,10 +45,11 @@ class FrameReader {
   /// The picture lasts until the call returns.
   using Deliver = std::function<void(std::int64_t frame, const Picture& picture)>;
 
-  /// With a `lane`, for a video to which NVDEC has no objection, the pictures are on the GPU and only that lane's
-  /// stream may read them.
+  /// With a `lane`, for a video to which NVDEC has no objection, the pictures are on the GPU and only that
+  /// lane's stream may read them.
   static std::unique_ptr<FrameReader> create(std::shared_ptr<ByteSource> source,
-                                             std::shared_ptr<const VideoIndex> index, NvdecLane* lane = nullptr);
+                                             std::shared_ptr<const VideoIndex> index,
+                                             NvdecLane* lane = nullptr);
   virtual ~FrameReader() = default;
 
   /// Delivers each frame once, in any order. Throws DataError if one needs a damaged packet, and what was

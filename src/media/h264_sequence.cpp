@@ -40,6 +40,14 @@ void read_usability(BitReader& reader, H264Sequence::Surfaces& surfaces) {
 
 }  // namespace
 
+Bytes payload_of(ByteView unit) {
+  Bytes payload;
+  for (std::size_t i = 1; i < unit.size(); ++i) {
+    if (i < 3 || unit[i] != 3 || unit[i - 1] != 0 || unit[i - 2] != 0) payload.push_back(unit[i]);
+  }
+  return payload;
+}
+
 std::optional<H264Sequence> read_h264_sequence(ByteView header) {
   constexpr std::size_t kUnitAt = 8;
   if (header.size() < kUnitAt || header[0] != 1 || (header[5] & 31) != 1) return std::nullopt;
@@ -57,7 +65,7 @@ std::optional<H264Sequence> read_h264_sequence(ByteView header) {
     surfaces.chroma_format = reader.exp_golomb();
     if (surfaces.chroma_format == 3) reader.bits(1);
     surfaces.extra_bits = reader.exp_golomb();
-    reader.exp_golomb();  // Chroma's, which FFmpeg requires to be the same.
+    reader.exp_golomb();                           // Chroma's, which FFmpeg requires to be the same.
     if (reader.bits(1) == 1) return std::nullopt;  // Lossless.
     if (reader.bits(1) == 1) skip_scaling_lists(reader, surfaces.chroma_format == 3 ? 12 : 8);
   }

@@ -4,9 +4,13 @@
 #include <array>
 #include <optional>
 
+#include "media/packet_table.h"
 #include "media/packet_units.h"
 
 namespace stoker {
+
+/// What follows a unit's first byte, without the bytes that only keep it from looking like a start code.
+Bytes payload_of(ByteView unit);
 
 struct H264Sequence {
   /// FFmpeg keeps its hardware decoder for as long as all of this stays the same.

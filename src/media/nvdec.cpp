@@ -29,7 +29,8 @@ namespace {
 constexpr std::size_t kMaxLanes = 8;
 constexpr double kMaxLaneWaitSeconds = 5;
 
-// NVDEC's pictures are bit for bit those of the CPU where the standard leaves no choice. It does for the rest.
+// NVDEC's pictures are bit for bit those of the CPU where the standard leaves no choice. It does for the
+// rest.
 constexpr std::array kExactCodecs{AV_CODEC_ID_H264, AV_CODEC_ID_HEVC, AV_CODEC_ID_AV1, AV_CODEC_ID_VP9,
                                   AV_CODEC_ID_VP8};
 
@@ -53,13 +54,16 @@ std::shared_ptr<AVBufferRef> describe_to_ffmpeg(Stream& stream) {
                                       ReleaseByAddress<av_buffer_unref>{});
   if (!device) {
     throw DeviceError(
-        "decoder='nvdec' needs an FFmpeg that was built with NVDEC, and this one was not; Stoker's wheel has one");
+        "decoder='nvdec' needs an FFmpeg that was built with NVDEC, and this one was not; Stoker's wheel has "
+        "one");
   }
-  auto& context = *static_cast<AVCUDADeviceContext*>(reinterpret_cast<AVHWDeviceContext*>(device->data)->hwctx);
+  auto& context =
+      *static_cast<AVCUDADeviceContext*>(reinterpret_cast<AVHWDeviceContext*>(device->data)->hwctx);
   context.cuda_ctx = stream.gpu().context();
   context.stream = stream.handle();
   if (const int status = av_hwdevice_ctx_init(device.get()); status < 0)
-    throw DeviceError(fmt::format("FFmpeg cannot use NVIDIA's driver, which may be too old: {}", log.cause_of(status)));
+    throw DeviceError(
+        fmt::format("FFmpeg cannot use NVIDIA's driver, which may be too old: {}", log.cause_of(status)));
   return device;
 }
 
@@ -85,7 +89,8 @@ Picture view_of_surface(const AVFrame& frame, const VideoIndex& index, const std
   // Some versions of FFmpeg call any deep surface 16 bits.
   const int depth = source.comp[0].depth;
   const bool same_depth = surface.comp[0].depth == depth || (depth > 8 && surface.comp[0].depth == 16);
-  if (!same_depth || surface.log2_chroma_h != source.log2_chroma_h || surface.log2_chroma_w != source.log2_chroma_w)
+  if (!same_depth || surface.log2_chroma_h != source.log2_chroma_h ||
+      surface.log2_chroma_w != source.log2_chroma_w)
     throw DataError(name, fmt::format("the card gives {} for its {}", surface.name, source.name));
   if (is_interlaced(frame)) throw DataError(name, "it is interlaced");
 
@@ -100,7 +105,8 @@ Picture view_of_surface(const AVFrame& frame, const VideoIndex& index, const std
     const std::ptrdiff_t stride = frame.linesize[part.plane];
     const int y = c == 0 ? top : top >> surface.log2_chroma_h;
     const int x = c == 0 ? left : left >> surface.log2_chroma_w;
-    picture.planes[c] = {frame.data[part.plane] + y * stride + x * part.step + part.offset, stride, part.step};
+    picture.planes[c] = {frame.data[part.plane] + y * stride + x * part.step + part.offset, stride,
+                         part.step};
   }
   return picture;
 }
@@ -133,10 +139,10 @@ void NvdecLane::give_back(std::unique_ptr<Decoder> decoder) { keep_idle(std::mov
 std::shared_ptr<Nvdec> Nvdec::create(Gpu& gpu) {
   // FFmpeg loads it for each decoder, and this keeps it loaded in between.
   if (::dlopen("libnvcuvid.so.1", RTLD_LAZY | RTLD_LOCAL) == nullptr) {
-    throw DeviceError(fmt::format(
-        "decoder='nvdec' needs the driver's video library ({}). In a container, add 'video' to "
-        "NVIDIA_DRIVER_CAPABILITIES",
-        ::dlerror()));
+    throw DeviceError(
+        fmt::format("decoder='nvdec' needs the driver's video library ({}). In a container, add 'video' to "
+                    "NVIDIA_DRIVER_CAPABILITIES",
+                    ::dlerror()));
   }
   std::shared_ptr<Nvdec> nvdec(new Nvdec(gpu), [](Nvdec* gone) {
     if (!gone->gpu_.inherited()) delete gone;

@@ -1,10 +1,10 @@
-// NVIDIA's hardware decoder, behind FFmpeg's own parsers, so that pictures come in the order and with the tags
-// that they have on the CPU.
+// NVIDIA's hardware decoder, behind FFmpeg's own parsers, so that pictures come in the order and with the
+// tags that they have on the CPU.
 //
-// Note: lanes. A lane is a stream and the decoders that put their pictures out on it. Kernels on the same stream
-// read them, so a picture needs no wait before its memory is used for the next. Making or freeing a decoder can
-// stop the whole device, so a lane keeps its last few, and an H.264 decoder serves any file whose surfaces are
-// alike, whatever its crop, range or other parameters.
+// Note: lanes. A lane is a stream and the decoders that put their pictures out on it. Kernels on the same
+// stream read them, so a picture needs no wait before its memory is used for the next. Making or freeing a
+// decoder can stop the whole device, so a lane keeps its last few, and an H.264 decoder serves any file whose
+// surfaces are alike, whatever its crop, range or other parameters.
 #pragma once
 
 #include <array>

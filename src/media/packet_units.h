@@ -14,15 +14,6 @@ inline std::string_view as_text(ByteView bytes) {
 }
 
 // Reads zeros past the end. The few fields that we read come before any emulation prevention byte can.
-/// What follows an H.264 unit's first byte, without the bytes that only keep it from looking like a start code.
-inline Bytes payload_of(ByteView unit) {
-  Bytes payload;
-  for (std::size_t i = 1; i < unit.size(); ++i) {
-    if (i < 3 || unit[i] != 3 || unit[i - 1] != 0 || unit[i - 2] != 0) payload.push_back(unit[i]);
-  }
-  return payload;
-}
-
 class BitReader {
  public:
   explicit BitReader(ByteView bytes) : bytes_(bytes) {}

@@ -126,7 +126,8 @@ class TrustingReader final : public FrameReader {
   // A key flag promises nothing, so go back until a packet's own bytes say that decoding can start there.
   void begin(Run& run) {
     end();
-    auto decoder = lane_ != nullptr ? lane_->borrow(index_->codec, source_->name()) : borrow_decoder(index_->codec, source_->name());
+    auto decoder = lane_ != nullptr ? lane_->borrow(index_->codec, source_->name())
+                                    : borrow_decoder(index_->codec, source_->name());
     while (run.first_packet > 0) {
       poll_interrupt();
       const PacketFacts facts =

@@ -19,7 +19,8 @@ struct NvdecFailure : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// Gives ClipMaker values on the side where it writes them, and afterwards brings them to where they are wanted.
+// Gives ClipMaker values on the side where it writes them, and afterwards brings them to where they are
+// wanted.
 class Attempt {
  public:
   Attempt(std::span<const ClipTarget> wanted, Gpu& gpu, NvdecLane* lane)
@@ -83,8 +84,8 @@ class Attempt {
 };
 
 // Why not, if it did not make them.
-std::optional<std::string> try_nvdec(std::span<const ClipTarget> targets, const Storage& storage, Nvdec& nvdec,
-                                     const Report& report) {
+std::optional<std::string> try_nvdec(std::span<const ClipTarget> targets, const Storage& storage,
+                                     Nvdec& nvdec, const Report& report) {
   const Footage& footage = *targets[0].plan->footage;
   if (!footage.index()) return "it is not a video";
   if (std::optional<std::string> objection = objection_to_nvdec(*footage.index())) return objection;
@@ -100,7 +101,8 @@ std::optional<std::string> try_nvdec(std::span<const ClipTarget> targets, const 
   }
 }
 
-void make_once(std::span<const ClipTarget> targets, const Storage& storage, Nvdec* nvdec, const Report& report) {
+void make_once(std::span<const ClipTarget> targets, const Storage& storage, Nvdec* nvdec,
+               const Report& report) {
   const Footage& footage = *targets[0].plan->footage;
   if (nvdec == nullptr) {
     ClipMaker maker(targets);
@@ -113,13 +115,15 @@ void make_once(std::span<const ClipTarget> targets, const Storage& storage, Nvde
     nvdec->note_fallback(fmt::format("{}: {}", without_secrets(footage.name()), *failure));
   }
   for (const ClipTarget& target : targets) {
-    count(failure ? Count::kNvdecFallbackClips : Count::kNvdecClips, static_cast<double>(target.plan->clips.size()));
+    count(failure ? Count::kNvdecFallbackClips : Count::kNvdecClips,
+          static_cast<double>(target.plan->clips.size()));
   }
 }
 
 }  // namespace
 
-void make_clips(std::span<const ClipTarget> targets, const Storage& storage, Nvdec* nvdec, const Report& report) {
+void make_clips(std::span<const ClipTarget> targets, const Storage& storage, Nvdec* nvdec,
+                const Report& report) {
   try {
     make_once(targets, storage, nvdec, report);
   } catch (const DeeperThanPlanned&) {

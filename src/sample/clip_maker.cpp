@@ -169,7 +169,8 @@ class StageRunner {
 
 }  // namespace
 
-ClipMaker::ClipMaker(std::span<const ClipTarget> targets, Stream* stream) : targets_(targets), stream_(stream) {
+ClipMaker::ClipMaker(std::span<const ClipTarget> targets, Stream* stream)
+    : targets_(targets), stream_(stream) {
   const ActivityScope scope(Activity::kTransform);
   for (const ClipTarget& target : targets) {
     const ClipPlan& plan = *target.plan;

@@ -31,8 +31,10 @@ bool uses_nvdec(const ClipPlan& plan) { return plan.video->decoder == VideoDecod
 
 Part part_of(ClipPlan plan, Fetcher& fetcher, const Gpu* bound_for, const Report& report) {
   // The fused kernel on the GPU writes floats there itself.
-  const bool made_on_gpu = bound_for != nullptr && uses_nvdec(plan) && !plan.has_stages() && plan.footage->index() && !objection_to_nvdec(*plan.footage->index());
-  plan.as_levels = bound_for != nullptr && !made_on_gpu && plan.video->output.dtype != DType::kUint8 && plan.can_be_levels();
+  const bool made_on_gpu = bound_for != nullptr && uses_nvdec(plan) && !plan.has_stages() &&
+                           plan.footage->index() && !objection_to_nvdec(*plan.footage->index());
+  plan.as_levels = bound_for != nullptr && !made_on_gpu && plan.video->output.dtype != DType::kUint8 &&
+                   plan.can_be_levels();
   const std::vector<std::int64_t> frames = plan.distinct_frames();
   plan.footage->will_read(frames, fetcher, report);
   const Treatment& view = plan.views[0];
@@ -60,12 +62,14 @@ Part part_of(SoundPlan plan, Fetcher& fetcher) {
   return part;
 }
 
-Part tensor_part(const Tensor& tensor, const Media& media, Fetcher& fetcher, const Gpu* bound_for, const Report& report) {
+Part tensor_part(const Tensor& tensor, const Media& media, Fetcher& fetcher, const Gpu* bound_for,
+                 const Report& report) {
   report(media.location, "opening");
   const auto [source, known] = fetcher.open(media, tensor.key ? Fetcher::Share::kPart : Fetcher::Share::kAll);
   const StoredTensor stored = find_tensor(*source, tensor.key);
   Part part{TensorPlan{known, stored}, {stored.dtype, stored.shape}};
-  const bool lies_ready = !stored.place.deflated && !stored.place.crc && !stored.swapped && !stored.column_major;
+  const bool lies_ready =
+      !stored.place.deflated && !stored.place.crc && !stored.swapped && !stored.column_major;
   if (bound_for != nullptr && lies_ready && suits_cufile(*bound_for, *source, part.values.size_bytes())) {
     part.values.gpu = bound_for->number();
   } else {
@@ -74,7 +78,8 @@ Part tensor_part(const Tensor& tensor, const Media& media, Fetcher& fetcher, con
   return part;
 }
 
-void read_tensor_part(const TensorPlan& tensor, const Storage& storage, const Array& values, const Report& report) {
+void read_tensor_part(const TensorPlan& tensor, const Storage& storage, const Array& values,
+                      const Report& report) {
   report(tensor.file.media.location, "reading");
   const std::shared_ptr<ByteSource> source = tensor.file.reopen(storage);
   if (!values.gpu) return read_tensor(*source, tensor.stored, values.data.get());
@@ -99,7 +104,8 @@ std::vector<ClipTarget> take_companions(const ClipPlan& first, std::vector<Part*
   std::vector<ClipTarget> targets;
   std::erase_if(parts, [&](Part* part) {
     auto* plan = std::get_if<ClipPlan>(&part->plan);
-    const bool joins = plan != nullptr && are_one_file(*plan->footage, footage) && uses_nvdec(*plan) == uses_nvdec(first);
+    const bool joins =
+        plan != nullptr && are_one_file(*plan->footage, footage) && uses_nvdec(*plan) == uses_nvdec(first);
     if (!joins) return false;
     targets.push_back({plan, &part->values});
     const auto theirs = plan->footage->file().fetched.lock();

@@ -58,8 +58,8 @@ class PartPlanner {
  public:
   PartPlanner(Fetcher& fetcher, const Report& report) : fetcher_(fetcher), report_(report) {}
 
-  /// `field` must outlive the part. `item` is the media's place in its cell. If the values are `bound_for` a GPU
-  /// and nobody sees them on the way, they are made there, or in the form that is cheapest to send.
+  /// `field` must outlive the part. `item` is the media's place in its cell. If the values are `bound_for` a
+  /// GPU and nobody sees them on the way, they are made there, or in the form that is cheapest to send.
   Part plan(const MediaField& field, const Media& media, std::size_t item, Variables variables, Key key,
             const Part* leader, const Gpu* bound_for);
 

@@ -34,15 +34,16 @@ struct Properties {
 enum Served { kLustre = 0, kWeka = 1, kNfs = 2, kGpfs = 3, kNvme = 4, kNvmeOf = 5, kScsi = 6, kBeeGfs = 9 };
 
 // Each function's exported name, its result, and then its parameters.
-#define STOKER_CUFILE_FUNCTIONS(X)                      \
-  X(cuFileDriverOpen, Status, void)                     \
-  X(cuFileDriverGetProperties, Status, Properties*)     \
-  X(cuFileHandleRegister, Status, void**, File*)        \
-  X(cuFileHandleDeregister, void, void*)                \
+#define STOKER_CUFILE_FUNCTIONS(X)                  \
+  X(cuFileDriverOpen, Status, void)                 \
+  X(cuFileDriverGetProperties, Status, Properties*) \
+  X(cuFileHandleRegister, Status, void**, File*)    \
+  X(cuFileHandleDeregister, void, void*)            \
   X(cuFileRead, ssize_t, void*, void*, std::size_t, off_t, off_t)
 
 struct Library {
-#define STOKER_MEMBER(name, result, ...) result (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
+#define STOKER_MEMBER(name, result, ...) \
+  result (*name)(__VA_ARGS__) = nullptr;  // NOLINT(bugprone-macro-parentheses)
   STOKER_CUFILE_FUNCTIONS(STOKER_MEMBER)
 #undef STOKER_MEMBER
 };

@@ -37,13 +37,14 @@ std::optional<CuFile> open_cufile(const Gpu& gpu) {
   const char* variable = std::getenv("STOKER_CUFILE");
   const std::string_view setting = variable != nullptr && *variable != '\0' ? variable : "auto";
   if (setting != "auto" && setting != "always" && setting != "never")
-    throw std::invalid_argument(fmt::format("STOKER_CUFILE must be auto, always or never, not '{}'", setting));
+    throw std::invalid_argument(
+        fmt::format("STOKER_CUFILE must be auto, always or never, not '{}'", setting));
   // Merely opening it takes a while, and leaves a log in the working directory.
   if (setting == "never" || (setting == "auto" && ::access("/proc/driver/nvidia-fs", F_OK) != 0)) return {};
   void* library = ::dlopen("libcufile.so.0", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return {};
   CuFile opened;
-#define STOKER_FIND(name, ...)                                                              \
+#define STOKER_FIND(name, ...)                                                            \
   opened.api.name = reinterpret_cast<decltype(opened.api.name)>(::dlsym(library, #name)); \
   if (opened.api.name == nullptr) return {};
   STOKER_CUFILE_FUNCTIONS(STOKER_FIND)
@@ -91,10 +92,12 @@ Descriptor open_for_cufile(const Gpu& gpu, const ByteSource& source, std::uint64
   Descriptor file(::open(identity.location.c_str(), O_RDONLY | O_CLOEXEC | O_DIRECT));
   struct stat status {};
   struct statfs file_system {};
-  if (!file || ::fstat(file.get(), &status) != 0 || ::fstatfs(file.get(), &file_system) != 0) return Descriptor();
+  if (!file || ::fstat(file.get(), &status) != 0 || ::fstatfs(file.get(), &file_system) != 0)
+    return Descriptor();
   const std::optional<unsigned> served = the_cufile(gpu)->served;
   const bool is_served = !served || (*served & ways_to(static_cast<std::uint32_t>(file_system.f_type))) != 0;
-  const bool is_same = version_of(status) == identity.version && std::cmp_equal(status.st_size, source.size());
+  const bool is_same =
+      version_of(status) == identity.version && std::cmp_equal(status.st_size, source.size());
   return is_served && is_same ? std::move(file) : Descriptor();
 }
 

@@ -1,8 +1,9 @@
 // Reading into a GPU's memory.
 //
-// Note: direct reads. cuFile lets a drive or a network card write there without passing through the host. Where
-// it cannot, it quietly copies through host memory instead, so it is used only if its kernel module is loaded
-// and says that it serves the file's kind of file system. STOKER_CUFILE=always or =never overrides that.
+// Note: direct reads. cuFile lets a drive or a network card write there without passing through the host.
+// Where it cannot, it quietly copies through host memory instead, so it is used only if its kernel module is
+// loaded and says that it serves the file's kind of file system. STOKER_CUFILE=always or =never overrides
+// that.
 #pragma once
 
 #include <cstddef>

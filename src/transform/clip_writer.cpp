@@ -104,13 +104,14 @@ KernelPlan plan_kernel(const PictureFormat& format, Orientation orientation, con
   return plan;
 }
 
-ClipWriter::ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory, Stream* stream)
+ClipWriter::ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory,
+                       Stream* stream)
     : geometry_(std::move(geometry)),
       output_(output),
       frames_(frames),
       pixels_(std::int64_t{geometry_.size().height} * geometry_.size().width),
       memory_(memory),
- stream_(stream) {}
+      stream_(stream) {}
 
 FrameSlot ClipWriter::slot(std::int64_t frame) const {
   const std::size_t plane_bytes = pixels_ * size_of(output_.dtype);
@@ -124,7 +125,8 @@ const KernelPlan& ClipWriter::plan_for(const PictureFormat& format, Orientation 
     plan_ = plan_kernel(format, orientation, geometry_, output_);
     plan_->encoding.streaming = frames_ * 3 * pixels_ * size_of(output_.dtype) >= kStreamingBytes;
     planned_orientation_ = orientation;
-    if (stream_ != nullptr) cuda_kernel_ = std::make_shared<CudaKernel>(*plan_, needs_floats(*plan_), *stream_);
+    if (stream_ != nullptr)
+      cuda_kernel_ = std::make_shared<CudaKernel>(*plan_, needs_floats(*plan_), *stream_);
   }
   return *plan_;
 }

@@ -24,7 +24,8 @@ class ClipWriter {
  public:
   /// `memory` has the shape that clip_shape() gives, and must outlive the writer. With a `stream`, it and
   /// the pictures are on that GPU, and writes are only queued.
-  ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory, Stream* stream = nullptr);
+  ClipWriter(Geometry geometry, const OutputFormat& output, std::int64_t frames, std::byte* memory,
+             Stream* stream = nullptr);
 
   /// The part of such a picture that write() takes its pixels from.
   Region needed(const PictureFormat& format, Orientation orientation);

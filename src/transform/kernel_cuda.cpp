@@ -27,7 +27,8 @@ CudaKernel::CudaKernel(const KernelPlan& plan, bool in_floats, Stream& stream)
   const std::array filters{&plan.luma.vertical, &plan.luma.horizontal, &plan.chroma.vertical,
                            &plan.chroma.horizontal};
   std::int64_t words = 0;
-  for (const AxisFilter* filter : filters) words += std::ssize(filter->taps.first) + std::ssize(filter->taps.weights);
+  for (const AxisFilter* filter : filters)
+    words += std::ssize(filter->taps.first) + std::ssize(filter->taps.weights);
   taps_ = stream.gpu().memory().allocate(DType::kInt32, {words});
 
   const std::shared_ptr<std::byte> staged = stream.gpu().memory().pinned(taps_.size_bytes());

@@ -48,7 +48,7 @@ void scalar_kernel(const KernelPlan& plan, const Picture& picture, const FrameSl
       const std::ptrdiff_t place = plan.transpose ? x * width + y : y * width + x;
       for (int c = 0; c < 3; ++c) {
         pixel::store(encoding, c, static_cast<float>(levels.of[c]), slot.data,
-                    c * slot.channel_step + place * slot.pixel_step);
+                     c * slot.channel_step + place * slot.pixel_step);
       }
     }
   }
