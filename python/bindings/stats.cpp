@@ -90,7 +90,7 @@ nb::object gpu_to_python(const std::optional<GpuStats>& stats) {
       stats->nvdec_fallback_reason.empty() ? nb::none() : nb::object(to_python(stats->nvdec_fallback_reason));
   gpu["cufile_bytes"] = stats->cufile_bytes;
   gpu["staged_bytes"] = stats->staged_bytes;
-  return std::move(gpu);
+  return gpu;
 }
 
 Dict as_dict(const Stats& stats) {

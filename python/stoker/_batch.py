@@ -119,10 +119,10 @@ class Batch(dict[str, Any]):
     info: BatchInfo
 
     def record_stream(self, stream: Any) -> None:
-        """Keeps the batch's device memory from being reused until this `torch.cuda.Stream` is done with it too.
+        """Keeps the batch's device memory from reuse until this `torch.cuda.Stream` is done with it too.
 
-        The stream that was current at `next()` needs no call. Torch's own `Tensor.record_stream` does nothing for
-        memory that is Stoker's.
+        The stream that was current at `next()` needs no call. Torch's own `Tensor.record_stream` does
+        nothing for memory that is Stoker's.
         """
         record_stream(self, stream)
 

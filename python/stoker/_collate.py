@@ -78,7 +78,9 @@ class BatchMaker:
         if mapper is None and (unknown := [name for name in self._by_field if name not in fields]):
             raise ValueError(f"collate names {unknown[0]!r}, but the fields are {list(fields)}")
         options.collate = {name: _core.Collate[mode] for name in fields if (mode := self._mode(name))}
-        options.keep_on_host = [name for name in fields if self._whole or is_function(self._by_field.get(name))]
+        options.keep_on_host = [
+            name for name in fields if self._whole or is_function(self._by_field.get(name))
+        ]
         # C++ has sent all the rest.
         self._gpu = options.gpu if mapper is not None or options.keep_on_host else None
         if mapper is not None:

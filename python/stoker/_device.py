@@ -23,14 +23,16 @@ def gpu_of(device: Device, framework: str) -> int | None:
     if match[1] == "cpu":
         return None
     if framework != "torch":
-        reason = "JAX moves arrays to its default device itself" if framework == "jax" else "NumPy has none there"
+        reason = (
+            "JAX moves arrays to its default device itself" if framework == "jax" else "NumPy has none there"
+        )
         raise ValueError(f"device={str(device)!r} needs framework='torch': {reason}")
     _core.current_gpu()  # What is wrong with the driver says more than torch's "not available".
     torch = importlib.import_module("torch")
     if not torch.cuda.is_available():
         raise DeviceError(
-            f"there is a GPU, but torch {torch.__version__} cannot use it: it was built without CUDA, or for a "
-            "newer driver"
+            f"there is a GPU, but torch {torch.__version__} cannot use it: it was built without CUDA, "
+            "or for a newer driver"
         )
     return int(match[2] or torch.cuda.current_device())
 

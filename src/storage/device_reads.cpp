@@ -41,7 +41,8 @@ std::optional<CuFile> open_cufile(const Gpu& gpu) {
         fmt::format("STOKER_CUFILE must be auto, always or never, not '{}'", setting));
   // Merely opening it takes a while, and leaves a log in the working directory.
   if (setting == "never" || (setting == "auto" && ::access("/proc/driver/nvidia-fs", F_OK) != 0)) return {};
-  void* library = ::dlopen("libcufile.so.0", RTLD_NOW | RTLD_LOCAL);
+  const char* path = std::getenv("STOKER_CUFILE_LIBRARY");
+  void* library = ::dlopen(path != nullptr && *path != '\0' ? path : "libcufile.so.0", RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return {};
   CuFile opened;
 #define STOKER_FIND(name, ...)                                                            \

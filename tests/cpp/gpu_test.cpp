@@ -25,7 +25,8 @@ class OnGpu : public testing::Test {
   void SetUp() override {
     setenv("STOKER_CUFILE", "always", 1);
     for (const char* name : {"libnvcuvid.so.1", "libnvidia-ml.so.1", "libcufile.so.0"})
-      ASSERT_NE(dlopen((std::string(STOKER_DRIVER_DOUBLE "/") + name).c_str(), RTLD_NOW), nullptr) << dlerror();
+      ASSERT_NE(dlopen((std::string(STOKER_DRIVER_DOUBLE "/") + name).c_str(), RTLD_NOW), nullptr)
+          << dlerror();
   }
   void TearDown() override {
     for (const char* setting : {"hold_all", "capturing", "cufile_fails"}) double_set(setting, 0);
@@ -144,13 +145,15 @@ TEST_F(OnGpu, PinnedMemoryStaysBoundedWhileSizesVary) {
 
 TEST_F(OnGpu, ReadsArriveWholeByEitherWay) {
   std::string content((25 << 20) + 13, '\0');
-  std::iota(reinterpret_cast<std::uint32_t*>(content.data()), reinterpret_cast<std::uint32_t*>(&content[25 << 20]), 0);
+  std::iota(reinterpret_cast<std::uint32_t*>(content.data()),
+            reinterpret_cast<std::uint32_t*>(&content[25 << 20]), 0);
   const TempFolder folder;
   const auto file = default_storage()->open(folder.write("tensor", content));
   const ByteRange range{77, content.size() - 80};
   const auto read = [&](const ByteSource& source, DeviceRead expected_way) {
     Stream stream(Gpu::get(0));
-    const Array array = stream.gpu().memory().allocate(DType::kUint8, {static_cast<std::int64_t>(range.size)});
+    const Array array =
+        stream.gpu().memory().allocate(DType::kUint8, {static_cast<std::int64_t>(range.size)});
     EXPECT_EQ(read_to_device(source, range, array.data.get(), stream), expected_way);
     EXPECT_TRUE(bytes_of(array) == std::string_view(content).substr(range.offset, range.size));
   };

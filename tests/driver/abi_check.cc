@@ -15,7 +15,9 @@ STOKER_CUFILE_FUNCTIONS(OWN_CUFILE)
 #include <type_traits>
 
 template <typename T>
-concept Complete = !std::is_void_v<T> && requires { sizeof(T); };
+concept Complete = !std::is_void_v<T> && requires {
+  sizeof(T);
+};
 
 // Whether both are passed in the same way, and so is any memory behind a pointer.
 template <typename A, typename B>
@@ -48,7 +50,8 @@ static_assert(kHasMemoryPools == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
 static_assert(kComputeCapabilityMajor == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
 static_assert(kNonBlockingStream == CU_STREAM_NON_BLOCKING && kUntimedEvent == CU_EVENT_DISABLE_TIMING);
 static_assert(kPinnedForAllContexts == CU_MEMHOSTALLOC_PORTABLE);
-static_assert(kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED && kNotCapturing == CU_STREAM_CAPTURE_STATUS_NONE);
+static_assert(kRelaxedCapture == CU_STREAM_CAPTURE_MODE_RELAXED &&
+              kNotCapturing == CU_STREAM_CAPTURE_STATUS_NONE);
 static_assert(kReleaseThreshold == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD);
 static_assert(PoolProperties{}.allocation_type == CU_MEM_ALLOCATION_TYPE_PINNED);
 static_assert(PoolProperties{}.location_type == CU_MEM_LOCATION_TYPE_DEVICE);
@@ -56,14 +59,17 @@ static_assert(offsetof(PoolProperties, location_type) == offsetof(CUmemPoolProps
 static_assert(offsetof(PoolProperties, device) == offsetof(CUmemPoolProps, location.id));
 
 using namespace stoker::cufile;
-static_assert(File{}.type == CU_FILE_HANDLE_TYPE_OPAQUE_FD && offsetof(File, handle) == offsetof(CUfileDescr_t, handle));
+static_assert(File{}.type == CU_FILE_HANDLE_TYPE_OPAQUE_FD &&
+              offsetof(File, handle) == offsetof(CUfileDescr_t, handle));
 static_assert(offsetof(Properties, kernel_module.served) == offsetof(CUfileDrvProps_t, nvfs.dstatusflags));
 static_assert(+kLustre == CU_FILE_LUSTRE_SUPPORTED && +kWeka == CU_FILE_WEKAFS_SUPPORTED);
-static_assert(+kNfs == CU_FILE_NFS_SUPPORTED && +kGpfs == CU_FILE_GPFS_SUPPORTED && +kNvme == CU_FILE_NVME_SUPPORTED);
+static_assert(+kNfs == CU_FILE_NFS_SUPPORTED && +kGpfs == CU_FILE_GPFS_SUPPORTED &&
+              +kNvme == CU_FILE_NVME_SUPPORTED);
 static_assert(+kNvmeOf == CU_FILE_NVMEOF_SUPPORTED && +kScsi == CU_FILE_SCSI_SUPPORTED);
 static_assert(+kBeeGfs == CU_FILE_BEEGFS_SUPPORTED);
 
 int main() {
   const auto number = [](CUstream stream) { return reinterpret_cast<std::uintptr_t>(stream); };
-  return number(CU_STREAM_LEGACY) == kLegacyStream && number(CU_STREAM_PER_THREAD) == kPerThreadStream ? 0 : 1;
+  return number(CU_STREAM_LEGACY) == kLegacyStream && number(CU_STREAM_PER_THREAD) == kPerThreadStream ? 0
+                                                                                                       : 1;
 }

@@ -1,8 +1,8 @@
 // What a test may ask of the pretended GPU.
 //
 // Work that is queued runs only while somebody asks whether an event is done, a few steps at a time and from
-// streams chosen at random. So it is late, and out of order wherever the rules of streams allow. Device memory
-// cannot be touched by the host, and each use of it is checked when it runs, not when it is queued.
+// streams chosen at random. So it is late, and out of order wherever the rules of streams allow. Device
+// memory cannot be touched by the host, and each use of it is checked when it runs, not when it is queued.
 #pragma once
 
 #include <cstddef>
@@ -14,8 +14,8 @@ extern "C" {
 const char* double_complaints();
 /// "device_synchronisations", "decoders_made", "bytes_to_device", "bytes_to_host" or "device_bytes".
 std::int64_t double_count(const char* name);
-/// Until it is set again: "version", "gpus", "has_pools", "memory_bytes", "bytes_per_second" (0 for no limit),
-/// "hold_all", "cufile_fails" or "capturing" (a stream, or 0).
+/// Until it is set again: "version", "gpus", "has_pools", "memory_bytes", "bytes_per_second" (0 for no
+/// limit), "hold_all", "cufile_fails" or "capturing" (a stream, or 0).
 void double_set(const char* name, std::int64_t value);
 
 /// A stream as a model has one. Its work waits for double_run().

@@ -65,7 +65,9 @@ bool translate(T*& pointer, std::size_t size) {
 }
 
 std::size_t element_bytes(const stoker::LevelEncoding& encoding) {
-  return encoding.type == stoker::PixelType::kUint8 ? 1 : encoding.type == stoker::PixelType::kFloat32 ? 4 : 2;
+  return encoding.type == stoker::PixelType::kUint8     ? 1
+         : encoding.type == stoker::PixelType::kFloat32 ? 4
+                                                        : 2;
 }
 
 // Returns one past the last input that it reads, or 0.
@@ -83,7 +85,8 @@ bool translate(stoker::ResampleJob& job) {
     if (!translate(plane.data, (rows - 1) * plane.stride_bytes + (columns - 1) * plane.step_bytes + sample))
       return false;
   }
-  const std::int64_t last = 2 * job.channel_step + (std::int64_t{job.height} * job.width - 1) * job.pixel_step;
+  const std::int64_t last =
+      2 * job.channel_step + (std::int64_t{job.height} * job.width - 1) * job.pixel_step;
   return translate(job.to, (last + 1) * element_bytes(job.encoding));
 }
 
@@ -122,9 +125,9 @@ int need_context(const char* call) {
 
 using namespace pretend;
 
-#define ENTER                       \
-  Machine& gpu = machine();         \
-  const Lock lock(gpu.mutex);       \
+#define ENTER                 \
+  Machine& gpu = machine();   \
+  const Lock lock(gpu.mutex); \
   if (const int refusal = need_context(__func__)) return refusal
 
 // NOLINTBEGIN(readability-identifier-naming,performance-no-int-to-ptr)
@@ -167,7 +170,8 @@ void* double_device_address(const void* host_address) {
   const Lock lock(machine().mutex);
   for (const auto& [start, region] : machine().regions) {
     const Address offset = reinterpret_cast<Address>(host_address) - reinterpret_cast<Address>(region.bytes);
-    if (region.life == Region::Life::kLive && offset < region.size) return reinterpret_cast<void*>(start + offset);
+    if (region.life == Region::Life::kLive && offset < region.size)
+      return reinterpret_cast<void*>(start + offset);
   }
   return nullptr;
 }
@@ -197,7 +201,8 @@ int cuDeviceGetPCIBusId(char* name, int size, int device) {
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   const Lock lock(machine().mutex);
   *value = attribute == 14 ? 512 : attribute == 75 ? 9 : static_cast<int>(machine().settings["has_pools"]);
-  return attribute == 14 || attribute == 75 || attribute == 115 ? 0 : machine().complain("an unknown attribute");
+  return attribute == 14 || attribute == 75 || attribute == 115 ? 0
+                                                                : machine().complain("an unknown attribute");
 }
 int cuDevicePrimaryCtxRetain(int** context, int device) { return *context = &context_of_device[device], 0; }
 int cuCtxPushCurrent_v2(int* context) { return contexts.push_back(context), 0; }
@@ -205,7 +210,9 @@ int cuCtxPopCurrent_v2(int** context) {
   ENTER;
   return *context = contexts.back(), contexts.pop_back(), 0;
 }
-int cuCtxGetDevice(int* device) { return contexts.empty() ? kInvalidContext : (*device = *contexts.back(), 0); }
+int cuCtxGetDevice(int* device) {
+  return contexts.empty() ? kInvalidContext : (*device = *contexts.back(), 0);
+}
 int cuCtxGetStreamPriorityRange(int* least, int* greatest) {
   ENTER;
   return *least = 0, *greatest = -5, 0;
@@ -224,7 +231,8 @@ int cuStreamWaitEvent(void* stream, const Event* event, unsigned) {
 }
 int cuStreamIsCapturing(void* stream, int* status) {
   ENTER;
-  return *status = stream != nullptr && reinterpret_cast<std::intptr_t>(stream) == gpu.settings["capturing"], 0;
+  return *status = stream != nullptr && reinterpret_cast<std::intptr_t>(stream) == gpu.settings["capturing"],
+         0;
 }
 int cuStreamSynchronize(void* stream) {
   ENTER;
@@ -268,7 +276,8 @@ int cuMemPoolCreate(void** pool, const int* properties) {
 int cuMemPoolSetAttribute(void*, int, void*) { return 0; }
 int cuMemAllocFromPoolAsync(Address* address, std::size_t size, const void* pool, void* stream) {
   ENTER;
-  if (size == 0 || pool != contexts.back()) return gpu.complain("an empty allocation, or another device's pool");
+  if (size == 0 || pool != contexts.back())
+    return gpu.complain("an empty allocation, or another device's pool");
   *address = gpu.allocate(size, Region::Life::kComing);
   if (*address == 0) return kOutOfMemory;
   const auto arrive = [at = *address] { machine().regions.at(at).life = Region::Life::kLive; };
@@ -302,10 +311,12 @@ int cuMemcpyAsync(Address to, Address from, std::size_t size, void* stream) {
   ENTER;
   const Region* target = gpu.region_at(to, size);
   const Region* source = gpu.region_at(from, size);
-  if (target == nullptr || source == nullptr) return gpu.complain("a copy of pageable memory, or out of bounds");
+  if (target == nullptr || source == nullptr)
+    return gpu.complain("a copy of pageable memory, or out of bounds");
   const bool crosses = source->kind != target->kind;
   if (crosses)
-    gpu.counts[target->kind == Region::Kind::kDevice ? "bytes_to_device" : "bytes_to_host"] += static_cast<std::int64_t>(size);
+    gpu.counts[target->kind == Region::Kind::kDevice ? "bytes_to_device" : "bytes_to_host"] +=
+        static_cast<std::int64_t>(size);
   const auto copy = [=] {
     std::byte* written = machine().touch(to, size, "a copy");
     const std::byte* read = machine().touch(from, size, "a copy");
@@ -318,7 +329,8 @@ int cuMemcpy2DAsync_v2(const Copy2D* argument, void* stream) {
   const auto run = [copy = *argument] {
     for (std::size_t y = 0; y < copy.height; ++y) {
       std::byte* written = machine().touch(copy.to.device + y * copy.to.pitch, copy.width, "FFmpeg's copy");
-      const std::byte* read = machine().touch(copy.from.device + y * copy.from.pitch, copy.width, "FFmpeg's copy");
+      const std::byte* read =
+          machine().touch(copy.from.device + y * copy.from.pitch, copy.width, "FFmpeg's copy");
       if (written == nullptr || read == nullptr) return;
       std::memcpy(written, read, copy.width);
     }
@@ -342,8 +354,9 @@ int cuModuleGetFunction(const void** function, const char* ptx, const char* name
   if (std::string_view(ptx).find(std::string(".entry ") + name + "(") == std::string_view::npos) return 500;
   return *function = &kKernels.at(name), 0;
 }
-int cuLaunchKernel(const Launcher* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
-                   unsigned threads_y, unsigned threads_z, unsigned, void* stream, void** arguments, void**) {
+int cuLaunchKernel(const Launcher* function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
+                   unsigned threads, unsigned threads_y, unsigned threads_z, unsigned, void* stream,
+                   void** arguments, void**) {
   ENTER;
   if (blocks == 0 || threads == 0 || threads > 1024 || blocks_y * blocks_z * threads_y * threads_z != 1)
     return gpu.complain("a launch of an impossible shape");
@@ -351,9 +364,9 @@ int cuLaunchKernel(const Launcher* function, unsigned blocks, unsigned blocks_y,
 }
 
 // FFmpeg insists that these exist.
-#define UNUSED(name)                                      \
-  int name() {                                            \
-    const Lock lock(machine().mutex);                     \
+#define UNUSED(name)                                               \
+  int name() {                                                     \
+    const Lock lock(machine().mutex);                              \
     return machine().complain(#name " was called", kNotSupported); \
   }
 // clang-format off
@@ -374,9 +387,11 @@ UNUSED(cuvidCreateVideoSource) UNUSED(cuvidCreateVideoSourceW) UNUSED(cuvidDestr
 UNUSED(cuvidSetVideoSourceState) UNUSED(cuvidGetVideoSourceState) UNUSED(cuvidGetSourceVideoFormat)
 UNUSED(cuvidGetSourceAudioFormat) UNUSED(cuvidCreateVideoParser) UNUSED(cuvidParseVideoData)
 UNUSED(cuvidDestroyVideoParser)
-// clang-format on
+    // clang-format on
 
-stoker::cufile::Status cuFileDriverOpen() { return {}; }
+    stoker::cufile::Status cuFileDriverOpen() {
+  return {};
+}
 stoker::cufile::Status cuFileDriverGetProperties(stoker::cufile::Properties*) { return {}; }
 stoker::cufile::Status cuFileHandleRegister(void** handle, const stoker::cufile::File* file) {
   if (file->type != 1 || (::fcntl(file->handle.descriptor, F_GETFL) & O_DIRECT) == 0) return {5019};
@@ -397,6 +412,8 @@ int nvmlShutdown() { return 0; }
 int nvmlDeviceGetHandleByPciBusId_v2(const char* address, int** gpu) {
   return *gpu = &context_of_device[std::strtol(address + 5, nullptr, 16) - 0x17], 0;
 }
-int nvmlDeviceGetUtilizationRates(const int* gpu, unsigned* percentages) { return percentages[0] = 87 - *gpu, 0; }
+int nvmlDeviceGetUtilizationRates(const int* gpu, unsigned* percentages) {
+  return percentages[0] = 87 - *gpu, 0;
+}
 }
 // NOLINTEND(readability-identifier-naming,performance-no-int-to-ptr)

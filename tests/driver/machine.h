@@ -1,6 +1,8 @@
 // The pretended GPU, which the stand-ins for NVIDIA's libraries share. controls.h says how it behaves.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
@@ -13,8 +15,6 @@
 #include <random>
 #include <string>
 #include <vector>
-
-#include <sys/mman.h>
 
 namespace pretend {
 
@@ -76,7 +76,9 @@ struct Machine {
     return result;
   }
 
-  Queue& queue(void* stream) { return reinterpret_cast<std::uintptr_t>(stream) <= 1 ? legacy : *static_cast<Queue*>(stream); }
+  Queue& queue(void* stream) {
+    return reinterpret_cast<std::uintptr_t>(stream) <= 1 ? legacy : *static_cast<Queue*>(stream);
+  }
 
   Region* region_at(Address address, std::size_t size) {
     const auto after = regions.upper_bound(address);
@@ -90,9 +92,10 @@ struct Machine {
     const Region* region = region_at(address, size);
     if (region != nullptr && region->life == Region::Life::kLive)
       return region->bytes + (address - std::prev(regions.upper_bound(address))->first);
-    complain(std::string(by) + (region == nullptr                         ? " is out of bounds"
-                                : region->life == Region::Life::kComing ? " comes before the allocation"
-                                                                        : " comes after the memory was freed"));
+    complain(std::string(by) + (region == nullptr ? " is out of bounds"
+                                : region->life == Region::Life::kComing
+                                    ? " comes before the allocation"
+                                    : " comes after the memory was freed"));
     return nullptr;
   }
 
@@ -100,8 +103,8 @@ struct Machine {
   Address allocate(std::size_t size, Region::Life life) {
     if (counts["device_bytes"] + static_cast<std::int64_t>(size) > settings["memory_bytes"]) return 0;
     counts["device_bytes"] += static_cast<std::int64_t>(size);
-    const auto address =
-        reinterpret_cast<Address>(::mmap(nullptr, size + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    const auto address = reinterpret_cast<Address>(
+        ::mmap(nullptr, size + 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     regions[address] = {Region::Kind::kDevice, life, size, new std::byte[size]};
     std::memset(regions[address].bytes, 0xcd, size);
     return address;
@@ -128,7 +131,8 @@ struct Machine {
     own.steps.pop_front();
     own.busy_until = std::max(own.busy_until, Clock::now());
     if (const std::int64_t rate = settings["bytes_per_second"]; rate > 0)
-      own.busy_until += std::chrono::nanoseconds(static_cast<std::int64_t>(step.link_bytes) * 1'000'000'000 / rate);
+      own.busy_until +=
+          std::chrono::nanoseconds(static_cast<std::int64_t>(step.link_bytes) * 1'000'000'000 / rate);
     if (step.run) step.run();
   }
 
@@ -156,7 +160,8 @@ struct Machine {
     if (own.steps.empty() || Clock::now() < own.busy_until) return false;
     const Step& step = own.steps.front();
     // A model's stream passes its marks, and stops at work.
-    return (!step.awaits || step.awaits->done) && !(own.is_models && step.awaits == nullptr && step.link_bytes > 0);
+    return (!step.awaits || step.awaits->done) &&
+           !(own.is_models && step.awaits == nullptr && step.link_bytes > 0);
   }
 
   void make_some_progress() {

@@ -1,5 +1,5 @@
-// Stands in for libnvcuvid. FFmpeg's own NVDEC code drives it. It decodes nothing: it is shown videos beforehand,
-// and looks a picture up by the bytes that it is given.
+// Stands in for libnvcuvid. FFmpeg's own NVDEC code drives it. It decodes nothing: it is shown videos
+// beforehand, and looks a picture up by the bytes that it is given.
 #include <ffnvcodec/dynlink_cuda.h>
 // It needs the one above.
 #include <ffnvcodec/dynlink_cuviddec.h>
@@ -28,8 +28,7 @@ struct Picture {
 struct Decoder {
   CUVIDDECODECREATEINFO made;
   std::size_t pitch = 0;
-  Address output = 0;
-  bool mapped = false;
+  std::map<Address, bool> is_mapped;
   std::map<int, std::shared_ptr<AVFrame>> surfaces;
 
   bool is_deep() const { return made.bitDepthMinus8 > 0; }
@@ -50,7 +49,8 @@ void write_surface(const Decoder& decoder, const AVFrame& frame, std::byte* to) 
   for (int c = 0; c < 3; ++c) {
     const int shift = c == 0 || decoder.is_444() ? 0 : 1;
     const std::size_t step = shift == 0 ? bytes : 2 * bytes;
-    std::byte* plane = to + decoder.pitch * decoder.rows() * (shift == 0 ? c : 1) + (shift == 1 && c == 2 ? bytes : 0);
+    std::byte* plane =
+        to + decoder.pitch * decoder.rows() * (shift == 0 ? c : 1) + (shift == 1 && c == 2 ? bytes : 0);
     const int height = AV_CEIL_RSHIFT(std::min<int>(frame.height, decoder.made.ulTargetHeight), shift);
     const int width = AV_CEIL_RSHIFT(std::min<int>(frame.width, decoder.made.ulTargetWidth), shift);
     for (std::ptrdiff_t y = 0; y < height; ++y) {
@@ -65,10 +65,12 @@ void write_surface(const Decoder& decoder, const AVFrame& frame, std::byte* to) 
 }
 
 std::string_view telling_bytes(const Decoder& decoder, const CUVIDPICPARAMS& picture) {
-  const std::string_view all(reinterpret_cast<const char*>(picture.pBitstreamData), picture.nBitstreamDataLen);
+  const std::string_view all(reinterpret_cast<const char*>(picture.pBitstreamData),
+                             picture.nBitstreamDataLen);
   const cudaVideoCodec codec = decoder.made.CodecType;
   if (codec != cudaVideoCodec_H264 && codec != cudaVideoCodec_HEVC) return all;
-  return all.substr(picture.pSliceDataOffsets[picture.nNumSlices - 1] + 3);  // The last slice, after its start code.
+  return all.substr(picture.pSliceDataOffsets[picture.nNumSlices - 1] +
+                    3);  // The last slice, after its start code.
 }
 
 CUresult result(int code) { return static_cast<CUresult>(code); }
@@ -125,9 +127,12 @@ CUresult cuvidGetDecoderCaps(CUVIDDECODECAPS* caps) {
     caps->nMaxWidth = caps->nMaxHeight = 4096;
     caps->nMaxMBCount = 65536;
   };
-  if (caps->eCodecType == cudaVideoCodec_H264 || caps->eCodecType == cudaVideoCodec_VP8) allow(is_plain, 48, 16);
-  if (caps->eCodecType == cudaVideoCodec_HEVC) allow(is_420 || caps->eChromaFormat == cudaVideoChromaFormat_444, 144, 144);
-  if (caps->eCodecType == cudaVideoCodec_VP9 || caps->eCodecType == cudaVideoCodec_AV1) allow(is_420, 128, 128);
+  if (caps->eCodecType == cudaVideoCodec_H264 || caps->eCodecType == cudaVideoCodec_VP8)
+    allow(is_plain, 48, 16);
+  if (caps->eCodecType == cudaVideoCodec_HEVC)
+    allow(is_420 || caps->eChromaFormat == cudaVideoChromaFormat_444, 144, 144);
+  if (caps->eCodecType == cudaVideoCodec_VP9 || caps->eCodecType == cudaVideoCodec_AV1)
+    allow(is_420, 128, 128);
   return result(need_context(__func__));
 }
 
@@ -136,7 +141,6 @@ CUresult cuvidCreateDecoder(CUvideodecoder* handle, CUVIDDECODECREATEINFO* wish)
   if (wish->ulNumDecodeSurfaces > 32) return result(kInvalidValue);
   auto* decoder = new Decoder{*wish};
   decoder->pitch = (wish->ulTargetWidth * (decoder->is_deep() ? 2 : 1) + 511) / 512 * 512;
-  decoder->output = machine().allocate(decoder->output_bytes(), Region::Life::kLive);
   ++machine().counts["decoders_made"];
   return *handle = decoder, result(need_context(__func__));
 }
@@ -145,7 +149,7 @@ CUresult cuvidDestroyDecoder(CUvideodecoder handle) {
   const Lock lock(machine().mutex);
   const std::unique_ptr<Decoder> decoder(static_cast<Decoder*>(handle));
   machine().synchronise_device();
-  machine().free(decoder->output);
+  for (const auto& [output, mapped] : decoder->is_mapped) machine().free(output);
   return result(need_context(__func__));
 }
 
@@ -155,7 +159,8 @@ CUresult cuvidDecodePicture(CUvideodecoder handle, CUVIDPICPARAMS* picture) {
   if (picture->CurrPicIdx < 0 || picture->CurrPicIdx >= static_cast<int>(decoder.made.ulNumDecodeSurfaces))
     return result(machine().complain("a surface that the decoder lacks"));
   if (decoder.made.CodecType == cudaVideoCodec_H264 &&
-      (16U * picture->PicWidthInMbs != decoder.made.ulWidth || 16U * picture->FrameHeightInMbs != decoder.made.ulHeight))
+      (16U * picture->PicWidthInMbs != decoder.made.ulWidth ||
+       16U * picture->FrameHeightInMbs != decoder.made.ulHeight))
     return result(machine().complain("a picture of another size than its decoder's"));
   const std::string_view bytes = telling_bytes(decoder, *picture);
   const auto known = std::ranges::find_if(known_pictures(), [&](const Picture& one) {
@@ -170,21 +175,27 @@ CUresult cuvidMapVideoFrame64(CUvideodecoder handle, int surface, Address* addre
                               CUVIDPROCPARAMS* processing) {
   const Lock lock(machine().mutex);
   Decoder& decoder = *static_cast<Decoder*>(handle);
-  if (decoder.mapped) return result(machine().complain("more surfaces are mapped than the decoder has"));
-  decoder.mapped = true;
-  machine().push(processing->output_stream, {[&decoder, frame = decoder.surfaces[surface]] {
-                   std::byte* to = machine().touch(decoder.output, decoder.output_bytes(), "the decoder");
+  const auto unmapped =
+      std::ranges::find(decoder.is_mapped, false, [](const auto& entry) { return entry.second; });
+  if (unmapped == decoder.is_mapped.end() && decoder.is_mapped.size() == decoder.made.ulNumOutputSurfaces)
+    return result(machine().complain("more surfaces are mapped than the decoder has"));
+  *address = unmapped != decoder.is_mapped.end()
+                 ? unmapped->first
+                 : machine().allocate(decoder.output_bytes(), Region::Life::kLive);
+  decoder.is_mapped[*address] = true;
+  machine().push(processing->output_stream,
+                 {[&decoder, output = *address, frame = decoder.surfaces[surface]] {
+                   std::byte* to = machine().touch(output, decoder.output_bytes(), "the decoder");
                    std::memset(to, 0xee, decoder.output_bytes());
                    if (frame) write_surface(decoder, *frame, to);
                  }});
-  *address = decoder.output;
   *pitch = static_cast<unsigned>(decoder.pitch);
   return result(need_context(__func__));
 }
 
-CUresult cuvidUnmapVideoFrame64(CUvideodecoder handle, Address) {
+CUresult cuvidUnmapVideoFrame64(CUvideodecoder handle, Address output) {
   const Lock lock(machine().mutex);
-  static_cast<Decoder*>(handle)->mapped = false;
+  static_cast<Decoder*>(handle)->is_mapped.at(output) = false;
   return result(need_context(__func__));
 }
 }

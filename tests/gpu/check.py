@@ -30,7 +30,10 @@ def check_reuse_under_a_busy_stream(clips, scratch):
         main, side = torch.cuda.Stream(), torch.cuda.Stream()
         read = []
         # Each stream reads a batch long after the host has dropped it.
-        with sk.Loader(data, fields, batch_size=3, framework="torch", device="cuda") as loader, torch.cuda.stream(main):
+        with (
+            sk.Loader(data, fields, batch_size=3, framework="torch", device="cuda") as loader,
+            torch.cuda.stream(main),
+        ):
             for batch in loader:
                 torch.cuda._sleep(20_000_000)
                 on_main = batch["v"].clone()
@@ -112,7 +115,9 @@ def check_busy_share_of_a_model(clips, scratch):
     """A video transformer of ViT-B's size, on tubelets of 2 x 16 x 16."""
     nn = torch.nn
     embed = nn.Conv3d(3, 768, (2, 16, 16), (2, 16, 16)).cuda()
-    blocks = nn.Sequential(*(nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True) for _ in range(12))).cuda()
+    blocks = nn.Sequential(
+        *(nn.TransformerEncoderLayer(768, 12, 3072, batch_first=True) for _ in range(12))
+    ).cuda()
     optimizer = torch.optim.AdamW([*embed.parameters(), *blocks.parameters()], lr=1e-5)
 
     def step(batch):
@@ -143,7 +148,9 @@ def main(clips):
         sys.exit("gpu-check: torch finds no GPU")
     print(f"Stoker {sk.__version__}, torch {torch.__version__}, {torch.cuda.get_device_name()}")
     failures = 0
-    for check in comparisons.CHECKS + [value for name, value in globals().items() if name.startswith("check_")]:
+    for check in comparisons.CHECKS + [
+        value for name, value in globals().items() if name.startswith("check_")
+    ]:
         name = check.__name__.removeprefix("check_").replace("_", " ")
         try:
             with tempfile.TemporaryDirectory(dir=clips.parent) as scratch:

@@ -1,4 +1,4 @@
-"""Every path to the GPU, held against the CPU's results. They run on a real GPU, and on the tests' pretended one."""
+"""Every path to the GPU, held against the CPU's results: on a real GPU, and on the pretended one."""
 
 import numpy as np
 import torch
@@ -27,7 +27,9 @@ def on_host(values, device):
 
 def epoch(data, fields, device, **options):
     """The batches, brought to the host, and the loader's figures for its GPU."""
-    with sk.Loader(data, fields, framework="torch", device=device, **{"batch_size": 3, **options}) as loader:
+    with sk.Loader(
+        data, fields, framework="torch", device=device, **{"batch_size": 3, "timeout": 60, **options}
+    ) as loader:
         return [on_host(batch, device) for batch in loader], loader.stats()["gpu"]
 
 
@@ -74,7 +76,9 @@ def nvdec_beside_cpu(paths, frames, ops, *, device="cuda", threads=None, **outpu
     """The worst clip's PSNR, and the figures."""
     data = sk.open(list(paths))
     options = {"batch_size": 1, "threads": threads}
-    got, figures = epoch(data, {"v": sk.Video("path", frames, ops, decoder="nvdec", **output)}, device, **options)
+    got, figures = epoch(
+        data, {"v": sk.Video("path", frames, ops, decoder="nvdec", **output)}, device, **options
+    )
     expected, _ = epoch(data, {"v": sk.Video("path", frames, ops, **output)}, "cpu", **options)
     assert [batch["v"].shape for batch in got] == [batch["v"].shape for batch in expected]
     peak = 1 if "dtype" in output else 255
@@ -126,7 +130,9 @@ def check_tensors(clips, scratch):
         np.save(path, array)
     got, figures = epoch(sk.open({"path": paths}), {"t": sk.Tensor("path")}, "cuda", batch_size=2)
     assert_same(torch.cat([batch["t"] for batch in got]), torch.from_numpy(np.stack(arrays)))
-    return f"{figures['cufile_bytes']:,} bytes through cuFile, {figures['staged_bytes']:,} through pinned memory"
+    return (
+        f"{figures['cufile_bytes']:,} bytes through cuFile, {figures['staged_bytes']:,} through pinned memory"
+    )
 
 
 CHECKS = [value for name, value in list(globals().items()) if name.startswith("check_")]

@@ -95,3 +95,11 @@ def spark(spark_setup):
 
     with SparkSession.builder.getOrCreate() as session:
         yield session
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A gpu.Pretended, for the files named pretended_*.py."""
+    import gpu
+
+    yield from gpu.pretend(monkeypatch)

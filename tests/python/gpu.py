@@ -1,7 +1,7 @@
-"""A pretended GPU: the stand-ins for NVIDIA's libraries in tests/driver, and enough of torch.cuda to go with them.
+"""A pretended GPU: tests/driver's stand-ins for NVIDIA's libraries, and a little of torch.cuda.
 
 They take the real libraries' place for a whole process. So tests that need them are in files named
-`pretended_*.py`, each of which test_gpu.py runs in a process of its own, and import the fixture `gpu` from here.
+`pretended_*.py`, each of which test_gpu.py runs in a process of its own, and use the fixture `gpu`.
 `gpu.count(name)` tells what the GPU has seen, and anything done against NVIDIA's manuals fails the
 test. Tensors that arrive are `OnGpu`: they say that they are on the GPU, and `.cpu()` gives their bytes.
 """
@@ -11,7 +11,6 @@ import os
 import types
 from pathlib import Path
 
-import pytest
 import torch
 
 LIBRARIES = Path(__file__).parents[2] / "build/release/tests/driver"
@@ -21,7 +20,9 @@ _CUDA, _CPU = 2, 1
 def environment():
     assert (LIBRARIES / "libcuda.so.1").exists(), "./run test builds the stand-ins"
     paths = filter(None, [str(LIBRARIES), os.environ.get("LD_LIBRARY_PATH")])
-    return {**os.environ, "LD_LIBRARY_PATH": ":".join(paths), "STOKER_CUFILE": "always"}
+    # Importing torch loads the real cuFile under the usual name.
+    cufile = {"STOKER_CUFILE": "always", "STOKER_CUFILE_LIBRARY": str(LIBRARIES / "libcufile.so.0")}
+    return {**os.environ, "LD_LIBRARY_PATH": ":".join(paths), **cufile}
 
 
 class _Exported(ctypes.Structure):
@@ -110,8 +111,7 @@ class OnGpu(torch.Tensor):
         return self.as_subclass(torch.Tensor).clone()
 
 
-@pytest.fixture
-def gpu(monkeypatch):
+def pretend(monkeypatch):
     OnGpu.machine = machine = Pretended()
     monkeypatch.setattr(torch, "from_dlpack", machine.from_dlpack)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)

@@ -22,7 +22,16 @@ ROWS = {"n": [1]}
 
 @pytest.mark.parametrize("name", [path.name for path in sorted(Path(__file__).parent.glob("pretended_*.py"))])
 def test_on_the_pretended_gpu(name):
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", Path(__file__).with_name(name)]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--tb=short",
+        "-p",
+        "no:cacheprovider",
+        Path(__file__).with_name(name),
+    ]
     run = subprocess.run(command, env=gpu.environment(), capture_output=True, text=True, timeout=1500)
     assert run.returncode == 0, run.stdout[-8000:] + run.stderr[-2000:]
 
@@ -49,7 +58,9 @@ sk.Loader(sk.open(["a.mp4"]), {{"v": sk.Video("path", sk.Clip(1), decoder="nvdec
 
 def test_without_a_gpu_asking_for_one_fails_at_construction(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    program = "import stoker as sk; sk.Loader(sk.open({'n': [1]}), {'n': 'n'}, framework='torch', device='cuda')"
+    program = (
+        "import stoker as sk; sk.Loader(sk.open({'n': [1]}), {'n': 'n'}, framework='torch', device='cuda')"
+    )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     cause = "sees no GPU" if ctypes.util.find_library("cuda") else "cannot be loaded (libcuda.so.1"
     assert f"stoker.DeviceError: CUDA was asked for, but NVIDIA's driver {cause}" in run.stderr
@@ -86,7 +97,9 @@ def from_package(package, name):
 def test_the_declarations_agree_with_nvidias_headers(tmp_path):
     folders = {f"-isystem{from_package('nvidia', name).parent}" for name in ("cuda.h", "cufile.h")}
     source = ROOT / "tests/driver/abi_check.cc"
-    subprocess.run(["g++", "-std=c++20", f"-I{ROOT}/src", *folders, source, "-o", tmp_path / "check"], check=True)
+    subprocess.run(
+        ["g++", "-std=c++20", f"-I{ROOT}/src", *folders, source, "-o", tmp_path / "check"], check=True
+    )
     assert subprocess.run([tmp_path / "check"]).returncode == 0
 
 
@@ -97,18 +110,30 @@ def test_the_kernels_compile_and_the_kept_ptx_is_theirs(tmp_path):
     assert kept.splitlines()[0] == fresh.splitlines()[0], "run ./run kernels"
     assembler = shutil.which("ptxas") or from_package("triton", "ptxas")
     for text in {kept, fresh}:
-        assert not re.search(r"^(fma|mad)\S*f32|^(add|sub|mul)\.f32", text, re.M), "a float may be rounded once less"
+        assert not re.search(r"^(fma|mad)\S*f32|^(add|sub|mul)\.f32", text, re.M), (
+            "a float may be rounded once less"
+        )
         (ptx := tmp_path / "kernels.ptx").write_text("\n".join(text.splitlines()[2:-1]))
         for architecture in ("sm_75", "sm_90"):
-            subprocess.run([assembler, "-arch", architecture, ptx, "-o", tmp_path / "kernels.cubin"], check=True)
+            subprocess.run(
+                [assembler, "-arch", architecture, ptx, "-o", tmp_path / "kernels.cubin"], check=True
+            )
 
 
 WAITS = {
     "for a batch's copy": ("loader/loader.cpp", r"batches\[0\]->sent->arrived\.done\(\)", "true"),
     "for the model's backlog": ("loader/loader.cpp", r"!courier_->model_is_far_behind\(\)", "true"),
     "for an allocation": ("device/memory.cpp", r"block->ready\.precede\(stream\)", "{}"),
-    "before device memory is freed": ("device/memory.cpp", r"!is_unused\(\*block\)", r"block->is_pinned && \g<0>"),
-    "before pinned memory is reused": ("device/memory.cpp", r"!is_unused\(\*block\)", r"!block->is_pinned && \g<0>"),
+    "before device memory is freed": (
+        "device/memory.cpp",
+        r"!is_unused\(\*block\)",
+        r"block->is_pinned && \g<0>",
+    ),
+    "before pinned memory is reused": (
+        "device/memory.cpp",
+        r"!is_unused\(\*block\)",
+        r"!block->is_pinned && \g<0>",
+    ),
     "for NVDEC's kernels": ("sample/clip_job.cpp", r"(?m)^    stream\.wait\(\);$", ""),
     "for a download": ("device/gpu.cpp", r"(?m)^  wait\(\);$", ""),
     "before a staging buffer is refilled": ("storage/device_reads.cpp", r"buffer\.copied\.wait\(\);", ""),
@@ -133,5 +158,7 @@ def test_the_ordering_tests_fail_without_the_wait(wait, tmp_path):
     linker = shlex.split(linker.split("&&")[1])
     linker[linker.index("-o") : linker.index("-o") + 2] = ["-o", tmp_path / "tests", tmp_path / "changed.o"]
     subprocess.run(linker, cwd=BUILD, check=True)
-    run = subprocess.run([tmp_path / "tests", "--gtest_filter=OnGpu.*"], capture_output=True, text=True, timeout=600)
+    run = subprocess.run(
+        [tmp_path / "tests", "--gtest_filter=OnGpu.*"], capture_output=True, text=True, timeout=600
+    )
     assert run.returncode != 0 and "[  FAILED  ] OnGpu." in run.stdout, run.stdout[-3000:]

@@ -61,8 +61,13 @@ def test_the_neon_kernel_under_emulation(tmp_path):
     includes = [
         f"-I{folder}" for folder in (tmp_path, ROOT / "src", ROOT / "include", gtest, gtest / "include")
     ]
-    base = [ROOT / f"src/base/{name}.cpp" for name in ("array", "buffer", "errors", "interrupt", "random")]
-    sources = [*ROOT.glob("src/transform/*.cpp"), *base, ROOT / "tests/cpp/kernel_test.cpp"]
+    base = [path for path in ROOT.glob("src/base/*.cpp") if path.stem != "machine"]
+    sources = [
+        *ROOT.glob("src/transform/*.cpp"),
+        *ROOT.glob("src/device/*.cpp"),
+        *base,
+        ROOT / "tests/cpp/kernel_test.cpp",
+    ]
     flags = [
         "-std=c++20",
         "-O2",

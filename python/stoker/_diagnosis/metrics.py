@@ -171,7 +171,9 @@ class _Collector:
         for labels, monitor in self._watched:
             for name, suffix, more_labels, value in _series(monitor):
                 families[name].add_sample(_PREFIX + name + suffix, labels | more_labels, value)
-        yield from (family for name, family in families.items() if family.samples or not name.startswith("gpu_"))
+        yield from (
+            family for name, family in families.items() if family.samples or not name.startswith("gpu_")
+        )
 
 
 def _series(monitor: _core.Monitor) -> Iterator[tuple[str, str, dict[str, str], float]]:

@@ -72,7 +72,9 @@ def _cause(situation: Situation) -> str:
     if verdict == "transfer":
         rate = stats["gpu"]["transfer_bytes_per_second"]
         size = byte_size(stats["gpu"]["transfer_bytes"] / max(stats["samples"], 1))
-        return f"a sample waits {_ms(cpu + asleep)} for {size}" + (f", at {byte_size(rate)}/s" if rate else "")
+        return f"a sample waits {_ms(cpu + asleep)} for {size}" + (
+            f", at {byte_size(rate)}/s" if rate else ""
+        )
     if verdict == "python":
         if workload.caller_seconds * stats["samples_per_second"] > stats["wait_share"] / 2:
             return f"ordering and collating hold up the loop for {_ms(workload.caller_seconds)} a sample"
@@ -104,7 +106,7 @@ def _last_resort(situation: Situation) -> str:
     if stats["verdict"] == "transfer":
         return (
             "No setting would gain a tenth. `stoker doctor` checks the PCIe link. Floats cross it as bytes, "
-            "unless map, a collate function, zeros as padding or a source above 8 bits needs them on the host."
+            "unless map, a collate function, zeros as padding or a deep source needs them on the host."
         )
     on_core, off_core = cpu_and_core_wait(stats)
     busy = situation.workload.thread_seconds * (1 + off_core / (on_core or 1)) * stats["samples_per_second"]
