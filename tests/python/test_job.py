@@ -193,6 +193,23 @@ def test_requests_follow_the_figures_and_the_step(job, tmp_path):
     assert "size: 100Gi" in mounted(given, tmp_path).read_text()
 
 
+@pytest.mark.parametrize(
+    ("source", "store"),
+    [
+        ("s3a://clips/a.csv", "s3://clips"),
+        ("https://data.example/a/b.csv", "https://data.example"),
+        ("volume:///data/fast.json/clips/a.json", "volume:///data/fast.json"),
+        ("/data/clips/a.csv", "claim/inner"),
+    ],
+)
+def test_a_store_has_one_name(job, tmp_path, source, store):
+    options = ["--offline", "--bandwidth=1kB/s", "--volume=outer:/data", "--volume=inner:/data/clips"]
+    options.append("--env=AWS_ENDPOINT_URL=https://s3.eu-west-1.amazonaws.com")  # Only written down.
+    manifests = manifests_of(job, write_pipeline(tmp_path / "a.yaml", source), *options)
+    declared = of_kind(manifests, "Job")["metadata"]["annotations"]["stoker/bytes-per-second"]
+    assert json.loads(declared) == {store: 1000}
+
+
 def test_benchs_own_output_serves_as_figures(job, pipeline, tmp_path, capsys):
     assert main(["bench", pipeline, "--seconds=0.05", "--json"]) == 0
     (tmp_path / "bench.json").write_text(bench := capsys.readouterr().out)

@@ -244,6 +244,7 @@ class _Plan:
     def _note_what_pods_lack(self) -> None:
         pipeline, notes = self._pipeline, self._pipeline.notes
         local = [at for at in self._locations if at.startswith(("/", "file://"))]
+        local += filter(None, map(stores.volume_file_of, self._locations))
         if unmounted := [at for at in local if not stores.store_of(at, None, self._volumes)]:
             if self._dest in unmounted:
                 raise UsageError(f"--argo {self._dest}: a pack there would go with its pod; mount a --volume")

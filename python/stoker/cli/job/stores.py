@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import os
+import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
@@ -28,6 +29,11 @@ def is_s3(location: str) -> bool:
     return is_remote(location) and location.partition("://")[0].lower() in _S3
 
 
+def volume_file_of(location: str) -> str | None:
+    found = re.match(r"volume://(/.*?\.json)(/|$)", location)
+    return found[1] if found else None
+
+
 def endpoint_in(variables: Mapping[str, str]) -> str | None:
     return variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL")
 
@@ -39,6 +45,8 @@ def store_of(location: str, endpoint: str | None, volumes: Mapping[str, str]) ->
         mount = max(filter(path.is_relative_to, volumes), key=len, default=None)
         return mount and f"claim/{volumes[mount]}"
     scheme, _, rest = without_secrets(location).partition("://")
+    if file := volume_file_of(location):
+        return f"volume://{file}"
     if is_s3(location) and endpoint:
         server = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
         if not (server.hostname or "").endswith(".amazonaws.com"):
