@@ -132,7 +132,7 @@ class Inodes {
     std::uint64_t lookups = 0;  // Those that the kernel has not forgotten.
     int handles = 0;
     bool was_opened = false;
-    std::unique_ptr<OpenFile> open;
+    std::unique_ptr<MountedFile> open;
   };
 
   Inodes() { inodes_[FUSE_ROOT_ID].lookups = 1; }
@@ -221,7 +221,7 @@ class StoreFileSystem final : public FileSystem {
  private:
   struct Opening {
     Tree::Opened opened;
-    ReadAhead::Buffer start;
+    Prefetcher::Buffer start;
     Clock::time_point time;
   };
 
@@ -335,7 +335,7 @@ class StoreFileSystem final : public FileSystem {
       to_repeat_.erase(call->thread());
       return finish_opening(*call, number, std::move(opening));
     }
-    const ReadAhead::Buffer start = read_ahead_.buffer_for_start(inode.item.file->size);
+    const Prefetcher::Buffer start = read_ahead_.buffer_for_start(inode.item.file->size);
     ask_store(
         call, inode.item.path,
         [item = inode.item, start, is_cached = inode.was_opened](const Tree& tree) -> std::optional<Opening> {
@@ -369,7 +369,7 @@ class StoreFileSystem final : public FileSystem {
       errands_.drop(std::move(opening.opened.source));
     } else {
       inode.open =
-          std::make_unique<OpenFile>(read_ahead_, std::move(opening.opened), std::move(opening.start));
+          std::make_unique<MountedFile>(read_ahead_, std::move(opening.opened), std::move(opening.start));
     }
     inode.was_opened = true;
     ++inode.handles;
@@ -486,7 +486,7 @@ class StoreFileSystem final : public FileSystem {
   const uid_t user_ = ::getuid();
   const gid_t group_ = ::getgid();
   Log log_;
-  ReadAhead read_ahead_;
+  Prefetcher read_ahead_;
   Inodes inodes_;
   std::unordered_map<pid_t, Opening> to_repeat_;
   std::unordered_map<std::uint64_t, std::shared_ptr<Listing>> listings_;

@@ -23,7 +23,7 @@ constexpr std::chrono::seconds kMaxPause{2};
 
 }  // namespace
 
-struct ReadAhead::Block {
+struct Prefetcher::Block {
   Block(Errands& owner, ByteRange place, std::shared_ptr<std::byte> memory)
       : errands(owner), range(place), bytes(std::move(memory)) {}
   ~Block() {
@@ -40,20 +40,20 @@ struct ReadAhead::Block {
   std::vector<std::function<void()>> waiters;
 };
 
-ReadAhead::ReadAhead(std::shared_ptr<const Tree> tree, Errands& errands, std::uint64_t memory_bytes)
+Prefetcher::Prefetcher(std::shared_ptr<const Tree> tree, Errands& errands, std::uint64_t memory_bytes)
     : tree_(std::move(tree)),
       errands_(errands),
       memory_bytes_(memory_bytes),
       pool_(BufferPool::create(kSpareBuffers)),
       bytes_in_use_(std::make_shared<std::atomic<std::uint64_t>>(0)) {}
 
-ReadAhead::Buffer ReadAhead::buffer_for_start(std::uint64_t file_size) {
+Prefetcher::Buffer Prefetcher::buffer_for_start(std::uint64_t file_size) {
   // A small file comes whole, even if it has been replaced by a somewhat larger one.
   const std::size_t size = file_size <= kSmallFileBytes ? file_size + file_size / 4 + 4096 : kKernelReadBytes;
   return make_room(size) ? take(size) : Buffer{};
 }
 
-ReadAhead::Buffer ReadAhead::take(std::size_t size) {
+Prefetcher::Buffer Prefetcher::take(std::size_t size) {
   std::shared_ptr<std::byte> memory = pool_->take(size);
   std::byte* bytes = memory.get();
   *bytes_in_use_ += size;
@@ -61,7 +61,7 @@ ReadAhead::Buffer ReadAhead::take(std::size_t size) {
           size};
 }
 
-bool ReadAhead::make_room(std::size_t size) {
+bool Prefetcher::make_room(std::size_t size) {
   if (const auto now = Clock::now(); now - swept_ > kMaxPause / 8) {
     swept_ = now;
     const bool is_short = *bytes_in_use_ + size > memory_bytes_ / 2 || sharers_.size() > 2;
@@ -76,7 +76,7 @@ bool ReadAhead::make_room(std::size_t size) {
   return *bytes_in_use_ + size <= memory_bytes_;
 }
 
-OpenFile::OpenFile(ReadAhead& shared, Tree::Opened opened, ReadAhead::Buffer start)
+MountedFile::MountedFile(Prefetcher& shared, Tree::Opened opened, Prefetcher::Buffer start)
     : shared_(shared), file_(std::make_shared<Tree::Opened>(std::move(opened))) {
   const ByteRange range{0, std::min<std::uint64_t>(start.size, file_->source->size())};
   if (range.size == 0) return;
@@ -86,12 +86,12 @@ OpenFile::OpenFile(ReadAhead& shared, Tree::Opened opened, ReadAhead::Buffer sta
   shared_.sharers_.insert(&run);
 }
 
-OpenFile::~OpenFile() {
+MountedFile::~MountedFile() {
   for (Run& run : runs_) shared_.sharers_.erase(&run);
   shared_.errands_.drop(std::move(file_));
 }
 
-OpenFile::Run& OpenFile::run_for(std::uint64_t offset) {
+MountedFile::Run& MountedFile::run_for(std::uint64_t offset) {
   // A run steps over what the kernel has cached.
   const auto found = std::find_if(runs_.begin(), runs_.end(), [&](const Run& run) {
     if (offset >= run.next && offset <= run.next + kKernelReadBytes) return true;
@@ -111,7 +111,7 @@ OpenFile::Run& OpenFile::run_for(std::uint64_t offset) {
   return runs_.front();
 }
 
-std::shared_ptr<OpenFile::Block> OpenFile::fetch(ByteRange range) {
+std::shared_ptr<MountedFile::Block> MountedFile::fetch(ByteRange range) {
   auto block = std::make_shared<Block>(shared_.errands_, range, shared_.take(range.size).memory);
   block->errand = shared_.errands_.start(
       file_->source->name(),
@@ -129,7 +129,7 @@ std::shared_ptr<OpenFile::Block> OpenFile::fetch(ByteRange range) {
   return block;
 }
 
-void OpenFile::fetch_ahead(Run& run) {
+void MountedFile::fetch_ahead(Run& run) {
   // Most who begin at the start go on to the end.
   if (run.length < (run.from_start ? kMinBlockBytes : kMinRunBytes)) return;
   shared_.sharers_.insert(&run);
@@ -146,7 +146,7 @@ void OpenFile::fetch_ahead(Run& run) {
   }
 }
 
-void OpenFile::read(ByteRange range, Done done) {
+void MountedFile::read(ByteRange range, Done done) {
   const std::uint64_t size = file_->source->size();
   if (range.offset >= size || range.size == 0) return done({}, nullptr);
   range.size = std::min(range.size, size - range.offset);

@@ -22,9 +22,9 @@
 namespace stoker {
 
 /// What the open files of a mount share. Like them, it belongs to the thread that serves.
-class ReadAhead {
+class Prefetcher {
  public:
-  ReadAhead(std::shared_ptr<const Tree> tree, Errands& errands, std::uint64_t memory_bytes);
+  Prefetcher(std::shared_ptr<const Tree> tree, Errands& errands, std::uint64_t memory_bytes);
 
   struct Buffer {
     std::shared_ptr<std::byte> memory;
@@ -36,7 +36,7 @@ class ReadAhead {
   std::uint64_t bytes_fetched() const { return bytes_fetched_; }
 
  private:
-  friend class OpenFile;
+  friend class MountedFile;
   struct Block;
   struct Run {
     std::uint64_t next = 0;    // Where its last read ended.
@@ -61,13 +61,13 @@ class ReadAhead {
 };
 
 /// One version of a file, for all who have it open.
-class OpenFile {
+class MountedFile {
  public:
   /// `start` holds the file's first bytes, as far as the file goes.
-  OpenFile(ReadAhead& shared, Tree::Opened opened, ReadAhead::Buffer start);
-  ~OpenFile();
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
+  MountedFile(Prefetcher& shared, Tree::Opened opened, Prefetcher::Buffer start);
+  ~MountedFile();
+  MountedFile(const MountedFile&) = delete;
+  MountedFile& operator=(const MountedFile&) = delete;
 
   /// The bytes last only for the call. They are short only where the file ends.
   using Done = std::function<void(std::span<const iovec> bytes, const std::exception_ptr& failure)>;
@@ -75,14 +75,14 @@ class OpenFile {
   void read(ByteRange range, Done done);
 
  private:
-  using Block = ReadAhead::Block;
-  using Run = ReadAhead::Run;
+  using Block = Prefetcher::Block;
+  using Run = Prefetcher::Run;
 
   Run& run_for(std::uint64_t offset);
   std::shared_ptr<Block> fetch(ByteRange range);
   void fetch_ahead(Run& run);
 
-  ReadAhead& shared_;
+  Prefetcher& shared_;
   std::shared_ptr<const Tree::Opened> file_;
   std::list<Run> runs_;  // The last used comes first.
 };

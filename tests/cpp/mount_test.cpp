@@ -60,13 +60,13 @@ class Reading {
         errands_(timeout),
         ahead_(tree_, errands_, memory) {}
 
-  std::unique_ptr<OpenFile> open() {
-    const ReadAhead::Buffer start = ahead_.buffer_for_start(FakeStore::kSize);
-    return std::make_unique<OpenFile>(
+  std::unique_ptr<MountedFile> open() {
+    const Prefetcher::Buffer start = ahead_.buffer_for_start(FakeStore::kSize);
+    return std::make_unique<MountedFile>(
         ahead_, tree_->open(*tree_->find("", "file"), {start.memory.get(), start.size}), start);
   }
 
-  void ask(OpenFile& file, ByteRange range) {
+  void ask(MountedFile& file, ByteRange range) {
     ++waiting_;
     file.read(range, [this, range](std::span<const iovec> parts, const std::exception_ptr& failure) {
       --waiting_;
@@ -97,7 +97,7 @@ class Reading {
  private:
   std::shared_ptr<const Tree> tree_;
   Errands errands_;
-  ReadAhead ahead_;
+  Prefetcher ahead_;
   int waiting_ = 0;
   std::vector<std::exception_ptr> failures_;
 };
