@@ -11,7 +11,7 @@ from pathlib import Path
 import fsspec
 import numpy as np
 import pytest
-import volumes
+import volume_tools
 
 import stoker as sk
 from stoker._core import join_location
@@ -86,7 +86,7 @@ class Fsspec:
 
 class Volume:
     def __init__(self, folder):
-        volume = volumes.Volume(folder, chunk="1MiB")
+        volume = volume_tools.Volume(folder, chunk="1MiB")
         self.root, self.storage = f"{volume.url}/top", volume.storage
         self.reference = volume.reference
 

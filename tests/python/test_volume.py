@@ -1,7 +1,6 @@
 """Volumes on folders: lost and corrupt nodes, the stored format, and the commands."""
 
 import itertools
-import json
 import os
 import pickle
 import re
@@ -13,7 +12,7 @@ import volume_reference
 from packs import folder_of, make_pack, videos_shown
 from shards import write_tar
 from videos import read_numbers
-from volumes import Volume, flipped, noise, stoker
+from volume_tools import Volume, flipped, noise, stoker
 
 import stoker as sk
 from stoker._storage import native_storage
@@ -282,13 +281,14 @@ def test_a_volume_works_wherever_a_url_does(tmp_path, numbered):
         assert videos_shown(sk.open(f"{url}/pack")) == [0, 1, 2]
         reader = pickle.loads(pickle.dumps(sk.VideoReader(f"{url}/videos/b/2.mp4")))
         assert read_numbers(reader.read([41]))[1].tolist() == [41]
-        cache, requests = sk.Cache(tmp_path / "cache", "1GB"), []
+        cache, stats = sk.Cache(tmp_path / "cache", "1GB"), []
         for _ in range(2):
             with sk.Loader(data, {"video": sk.Video("path", sk.Clip(2))}, cache=cache) as loader:
                 assert [read_numbers(batch["video"][0])[0][0] for batch in loader] == [0, 1, 2]
-                requests.append(loader.stats())
-        assert requests[0]["requests"] > 0 and requests[1]["cache_hit_bytes"] > 0
-        assert "3" in json.dumps(stoker("scan", f"{url}/videos")[1])
+                stats.append(loader.stats())
+        assert stats[0]["requests"] > 0 and stats[1]["cache_hit_bytes"] > 0
+        scanned = stoker("scan", f"{url}/videos")[1]
+        assert (scanned["files"], scanned["bad_rows"]) == (3, 0)
     assert stoker("volume", "scrub", volume.url)[0] == 0
 
 

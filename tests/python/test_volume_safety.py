@@ -16,7 +16,7 @@ import volume_reference
 from fault_proxy import RESET, FaultProxy, Reply
 from s3_server import running_s3
 from videos import read_numbers
-from volumes import Volume, flipped, noise, stoker
+from volume_tools import Volume, flipped, noise, stoker
 
 import stoker as sk
 from stoker._storage import native_storage
@@ -154,7 +154,7 @@ def test_upkeep_beside_a_writer_harms_nothing(tmp_path):
 ON_SMALL_DRIVES = """
 import pathlib, subprocess, sys
 import pytest
-from volumes import Volume, noise
+from volume_tools import Volume, noise
 import stoker as sk
 
 folder = pathlib.Path(sys.argv[1])
@@ -203,7 +203,7 @@ def test_full_nodes_lose_nothing_and_can_be_emptied(tmp_path):
 # A lease makes the kernel hold up every open() of a file, as a hung mount would.
 WITH_A_HUNG_NODE = """
 import fcntl, os, pathlib, signal, sys
-from volumes import Volume, noise
+from volume_tools import Volume, noise
 
 signal.signal(signal.SIGIO, signal.SIG_IGN)
 volume = Volume(pathlib.Path(sys.argv[1]), storage={"timeout": 3})
@@ -226,7 +226,7 @@ def test_a_hung_folder_holds_up_neither_reads_nor_writes_nor_the_exit(tmp_path):
 MEMORY_AND_THREADS = """
 import concurrent.futures, os, pathlib, sys, time
 import numpy as np
-from volumes import Volume
+from volume_tools import Volume
 
 def status(name):
     return int(pathlib.Path("/proc/self/status").read_text().partition(name + ":")[2].split()[0])
