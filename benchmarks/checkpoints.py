@@ -96,58 +96,67 @@ def warm(model: Tensors, scratch: Path, rounds: int) -> None:
     load(model, scratch, rounds, cold=False)
 
 
-def save(model: Tensors, scratch: Path, rounds: int) -> None:
+def pauses(model: Tensors, savers: dict[str, Callable[[], Callable[[], Any]]], rounds: int) -> None:
+    """A saver's call is the pause, and returns what waits until the checkpoint is durable."""
     spare = {name: torch.zeros_like(tensor) for name, tensor in model.items()}
-    stager = DefaultStager(StagingOptions(False, False, False, False))
 
-    def copy() -> None:
+    def copy() -> Callable[[], None]:
         for name, tensor in model.items():
             spare[name].copy_(tensor)
+        return lambda: None
 
-    def durable(path: Path) -> Callable[[], None]:
-        def sync() -> None:
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-
-        return sync
-
-    def timed(begin: Callable[[], Callable[[], Any] | None]) -> tuple[float, float]:
-        """`begin` is the pause, and returns what waits until the checkpoint is durable."""
+    def timed(saver: Callable[[], Callable[[], Any]]) -> tuple[float, float]:
         start = time.perf_counter()
-        wait = begin()
+        wait = saver()
         pause = time.perf_counter() - start
-        if wait:
-            wait()
+        wait()
         return pause, time.perf_counter() - start
 
-    file, pickle, theirs, ours = (scratch / name for name in ("m.safetensors", "m.pt", "torch", "stoker"))
+    entrants = {"one copy": lambda: min(timed(copy) for _ in range(3))}  # The yardstick gets its best.
+    entrants |= {name: lambda saver=saver: timed(saver) for name, saver in savers.items()}
+    times = in_turns(entrants, 1 + rounds)
+    copies = [pause for pause, _ in times["one copy"][1:]]
+    for name, (first, *later) in times.items():
+        own = [pause for pause, _ in later]
+        print(
+            f"{name}: pauses {statistics.median(own):.3f} s, the first time {first[0]:.3f} s; "
+            f"over one copy {ratios(own, copies)}; durable after {spread([whole for _, whole in later])} s"
+        )
+
+
+def save(model: Tensors, scratch: Path, rounds: int) -> None:
+    file, pickle = scratch / "model.safetensors", scratch / "model.pt"
+
+    def sync() -> None:
+        with pickle.open("rb") as opened:
+            os.fsync(opened.fileno())
+
     savers = {
-        "one copy": copy,
         "sk.save_tensors": lambda: sk.save_tensors(file, model).wait,
+        "torch.save": lambda: torch.save(model, pickle) or sync,
+    }
+    pauses(model, savers, rounds)
+    check("save_tensors", safetensors.torch.load_file(file), model)
+
+
+def distributed(model: Tensors, scratch: Path, rounds: int) -> None:
+    ours, theirs = scratch / "stoker", scratch / "torch"
+    stager = DefaultStager(StagingOptions(False, False, False, False))
+    savers = {
         "dcp.async_save, Stoker's writer": lambda: dcp.async_save(model, storage_writer=Writer(ours)).result,
         "dcp.async_save": lambda: dcp.async_save(model, checkpoint_id=theirs).result,
         "dcp.async_save, one stager kept": lambda: (
             dcp.async_save(model, checkpoint_id=theirs, async_stager=stager).result
         ),
-        "torch.save": lambda: torch.save(model, pickle) or durable(pickle),
     }
-    times = in_turns({name: lambda begin=begin: timed(begin) for name, begin in savers.items()}, 1 + rounds)
-    copies = [pause for pause, _ in times["one copy"][1:]]
-    for name, (first, *later) in times.items():
-        pauses = [pause for pause, _ in later]
-        print(
-            f"{name}: pauses {statistics.median(pauses):.3f} s, the first time {first[0]:.3f} s; "
-            f"over one copy {ratios(pauses, copies)}; durable after {spread([whole for _, whole in later])} s"
-        )
-    check("save_tensors", safetensors.torch.load_file(file), model)
-    for tensor in spare.values():
-        tensor.zero_()
-    dcp.load(spare, storage_reader=Reader(ours))
-    check("Stoker's writer and reader", spare, model)
+    pauses(model, savers, rounds)
+    loaded = {name: torch.zeros_like(tensor) for name, tensor in model.items()}
+    dcp.load(loaded, storage_reader=Reader(ours))
+    check("Stoker's writer and reader", loaded, model)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (load, warm, save)}
+    parts = {part.__name__: part for part in (load, warm, save, distributed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=int, default=5)
