@@ -18,6 +18,7 @@ namespace {
 
 // Enough for the header of a thousand tensors, in the request that opens the file.
 constexpr std::size_t kHeadBytes = 128 << 10;
+constexpr std::size_t kMaxAxes = 64;  // As in NumPy and torch.
 
 struct OpenFile {
   std::shared_ptr<const ByteSource> source;
@@ -41,6 +42,7 @@ NamedTensor tensor_of(const ByteSource& source, const SafetensorsHeader::Entry& 
   };
   const std::optional<int> bits = bits_of(entry.dtype);
   if (!bits) fail(fmt::format("has the dtype {}, which Stoker does not know", in_quotes(entry.dtype)));
+  if (entry.shape.size() > kMaxAxes) fail(fmt::format("has more than {} axes", kMaxAxes));
   NamedTensor tensor{entry.name, entry.dtype, entry.shape};
   if (*bits < 8) {
     const int group = *bits == 4 ? 2 : 4;

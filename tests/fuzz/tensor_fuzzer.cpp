@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "media/tensor.h"
+#include "stoker/checkpoint.h"
 #include "stoker/errors.h"
 
 namespace {
@@ -30,6 +31,32 @@ std::string zip_of(const std::string& member, bool deflated) {
   const std::string directory = "PK\1\2" + little(20, 2) + facts + std::string(14, '\0') + "a.npy";
   return body + directory + "PK\5\6" + little(0, 4) + little(0x10001, 4) + little(directory.size(), 4) +
          little(body.size(), 6);
+}
+
+struct OneFile final : Storage {
+  std::shared_ptr<ByteSource> open(const std::string&) const override { return source; }
+  std::shared_ptr<ByteSource> source;
+};
+
+// As a model, a file is its header and its tensors, and no more.
+void check_model(const std::string& file) {
+  const auto storage = std::make_shared<OneFile>();
+  storage->source = memory_source(std::as_bytes(std::span(file)), nullptr);
+  try {
+    std::size_t size = read_safetensors_header(*storage->source, file).data_offset;
+    TensorReader reader("model.safetensors", storage);
+    std::vector<TensorRequest> wholes, halves;
+    for (const NamedTensor& tensor : reader.describe(reader.names())) {
+      wholes.push_back({tensor.name});
+      TensorRequest& half = halves.emplace_back(TensorRequest{tensor.name});
+      for (const std::int64_t extent : tensor.shape) half.slice.push_back({extent % 2, extent / 2, 2});
+    }
+    for (const NamedTensor& tensor : reader.load(wholes)) size += tensor.size_bytes();
+    if (size != file.size()) std::abort();
+    reader.load(halves);
+  } catch (const DataError& error) {
+    if (error.reason().empty()) std::abort();
+  }
 }
 
 void check(const std::string& file) {
@@ -63,7 +90,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string body(input.substr(1));
   const std::size_t header_size = std::min(body.find('\n'), body.size());
   const std::string npy = "\x93NUMPY" + little(1, 2) + little(header_size, 2) + body;
-  if (data[0] % 4 == 0) check(little(header_size, 8) + body);
+  if (data[0] % 4 == 0) {
+    check(little(header_size, 8) + body);
+    check_model(little(header_size, 8) + body);
+  }
   if (data[0] % 4 == 1) check(npy);
   if (data[0] % 4 < 2 || size < 3) return 0;
   std::string archive = zip_of(npy, data[0] % 4 == 3);

@@ -196,6 +196,7 @@ ENTRY = {"dtype": "F32", "shape": [2], "data_offsets": [0, 8]}
         (by_hand({"a": ENTRY, "b": ENTRY}, bytes(16)), "overlap"),
         (by_hand({"a": {**ENTRY, "shape": [3]}}, bytes(8)), '"a" has a shape that does not match'),
         (by_hand({"a": {**ENTRY, "shape": [2**62, 2**62]}}, bytes(8)), "impossible shape"),
+        (by_hand({"a": {**ENTRY, "shape": [2] + [1] * 64}}, bytes(8)), "more than 64 axes"),
         (by_hand({"a": {**ENTRY, "shape": [-2]}}, bytes(8)), "not a list of counts"),
         (by_hand({"a": {**ENTRY, "dtype": "F128"}}, bytes(8)), 'dtype "F128"'),
         (by_hand({"a": {**ENTRY, "dtype": "F4", "shape": [16, 1]}}, bytes(8)), "within a byte"),

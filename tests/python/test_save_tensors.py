@@ -183,8 +183,9 @@ FULL = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, 10**7
         SAVE,
         f"import atexit; atexit.register(lambda: {SAVE})",
         f"import multiprocessing as m; {SAVE}; m.get_context('fork').Process(target=lambda: {SAVE}).start()",
+        f"import threading as t; t.Thread(target=lambda: t.main_thread().join() or {SAVE}).start()",
     ],
-    ids=["plain", "atexit", "fork"],
+    ids=["plain", "atexit", "fork", "after the main thread"],
 )
 def test_the_exit_waits(file, text):
     with program(text, file) as process:

@@ -104,6 +104,19 @@ def _report_at_exit() -> None:
             _core.fail_at_exit()
 
 
+def _see_through(native: _core.Saving, url: str) -> None:
+    main = threading.main_thread()
+    if threading.current_thread() is main and not main.is_alive():  # This is an exit handler.
+        _watch(native, url)
+        _report_at_exit()
+        return
+    try:
+        # Python waits for such a thread before it ends, also in a process of multiprocessing.
+        threading.Thread(target=_watch, args=(native, url), name="stoker-save", daemon=False).start()
+    except RuntimeError:  # Some versions start none once the main thread has ended.
+        _watch(native, url)
+
+
 def _text_by_name(metadata: Mapping[str, str] | None) -> dict[str, str]:
     if metadata is not None and not isinstance(metadata, Mapping):
         raise TypeError(f"metadata must be a dict of text, not {type(metadata).__name__}")
@@ -151,11 +164,6 @@ def save_tensors(
     )
     saving = Saving(_core.without_secrets(location), native)
     _unheard[native] = _Unheard(saving.url, weakref.ref(saving))
-    if threading.main_thread().is_alive():
-        # Python waits for such a thread before it ends, also in a process of multiprocessing.
-        threading.Thread(target=_watch, args=(native, location), name="stoker-save", daemon=False).start()
-    else:
-        _watch(native, location)
-        _report_at_exit()
+    _see_through(native, location)
     _raise_orphaned_failure()
     return saving
