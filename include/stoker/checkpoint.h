@@ -29,6 +29,8 @@ struct NamedTensor {
   std::shared_ptr<std::byte> data;
   /// The bytes between neighbours along each axis. Empty if it is dense and row-major.
   std::vector<std::int64_t> strides;
+  /// The CUDA device that `data` points into, if any. It is then dense, and no stream is still writing it.
+  std::optional<int> gpu;
 
   /// Of the elements, without gaps. Throws std::invalid_argument for an unknown dtype or an impossible shape.
   std::size_t size_bytes() const;
@@ -47,6 +49,8 @@ struct TensorRequest {
   std::vector<Axis> slice;
   /// Room for the result, dense and row-major. By default it gets memory of its own.
   std::shared_ptr<std::byte> destination;
+  /// The CUDA device that the result goes to. No stream may still be using a `destination` there.
+  std::optional<int> gpu;
 };
 
 /// One file, or the shards of a model. A shard is opened when it is first needed. One thread at a time may
@@ -120,7 +124,7 @@ class TensorSaver {
   Saving save(const std::string& location, std::span<const NamedTensor> tensors, SaveOptions options = {});
 
   /// The copy alone: dense tensors, in the same order. Those that are the same view of the same memory share
-  /// one copy.
+  /// one copy. It is in the host's memory, which is pinned if any of them is on a GPU.
   std::vector<NamedTensor> snapshot(std::span<const NamedTensor> tensors);
 
  private:

@@ -30,23 +30,26 @@ std::shared_ptr<std::byte> memory_of(nb::handle given) {
   return {std::make_shared<Held>(given.attr("owner")), address};
 }
 
+std::optional<int> gpu_of(nb::handle memory) { return nb::cast<std::optional<int>>(memory.attr("gpu")); }
+
 // From `_checkpoint.arrays.View`s. Dropping them within without_gil() lets go of their owners at once.
 std::vector<NamedTensor> tensors_of(const Any& views) {
   std::vector<NamedTensor> tensors;
   for (const nb::handle view : views) {
     tensors.push_back({from_python(nb::cast<nb::str>(view[0])), nb::cast<std::string>(view[1]),
                        nb::cast<Shape>(view[2]), memory_of(view[4]),
-                       nb::cast<std::vector<std::int64_t>>(view[3])});
+                       nb::cast<std::vector<std::int64_t>>(view[3]), gpu_of(view[4])});
   }
   return tensors;
 }
 
-// The bytes of each, as a flat array.
+// The bytes of each as a flat array, or None where it was given a destination.
 Any arrays_of(const std::vector<NamedTensor>& tensors) {
   Any arrays;
-  for (const NamedTensor& tensor : tensors)
-    arrays.append(
-        to_python(Array{DType::kUint8, {static_cast<std::int64_t>(tensor.size_bytes())}, tensor.data}));
+  for (const NamedTensor& tensor : tensors) {
+    const Array bytes{DType::kUint8, {static_cast<std::int64_t>(tensor.size_bytes())}, tensor.data};
+    arrays.append(tensor.data.use_count() > 0 ? to_python(bytes) : nb::none());
+  }
   return arrays;
 }
 
@@ -57,9 +60,18 @@ Any load(TensorReader& self, const Any& given) {
     TensorRequest& request = requests.emplace_back(TensorRequest{from_python(nb::cast<nb::str>(item[0]))});
     for (const auto& [start, count, step] : nb::cast<Axes>(item[1]))
       request.slice.push_back({start, count, step});
-    if (!item[2].is_none()) request.destination = memory_of(item[2]);
+    if (item[2].is_none()) continue;
+    request.destination = memory_of(item[2]);
+    request.gpu = gpu_of(item[2]);
   }
-  return arrays_of(released([&] { return self.load(std::exchange(requests, {})); }));
+  return arrays_of(released([&] {
+    const std::vector<TensorRequest> own = std::move(requests);
+    std::vector<NamedTensor> tensors = self.load(own);
+    for (std::size_t i = 0; i < own.size(); ++i) {
+      if (own[i].destination.use_count() > 0) tensors[i].data.reset();
+    }
+    return tensors;
+  }));
 }
 
 void bind_reader(nb::module_& module) {

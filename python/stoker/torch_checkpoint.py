@@ -31,7 +31,7 @@ from torch.futures import Future
 
 from stoker import _core
 from stoker._arguments import byte_count, flag
-from stoker._checkpoint.arrays import is_plain_tensor, memory_of, stored_name, typed, view_of
+from stoker._checkpoint.arrays import await_streams, is_plain_tensor, memory_of, stored_name, typed, view_of
 from stoker._checkpoint.catalogue import Catalogue, chunk_key, index_text, parse_index, pickle_key
 from stoker._checkpoint.places import Location, Options, checkpoint_storage, location_of
 from stoker._checkpoint.save import print_failure
@@ -134,7 +134,9 @@ class Writer(_Folder, StorageWriter, AsyncStager):
         locals_ = [tensor._local_tensor if type(tensor) is DTensor else tensor for tensor in tensors]
         if not all(is_plain_tensor(local) for local in locals_):
             return BlockingAsyncStager().stage(state_dict)
-        raws = _core.snapshot_tensors([view_of("a tensor", _storable(local)) for local in locals_])
+        views = [view_of("a tensor", _storable(local)) for local in locals_]
+        await_streams(view.memory for view in views)
+        raws = _core.snapshot_tensors(views)
         copies: dict[int, Any] = {}
         for tensor, local, raw in zip(tensors, locals_, raws, strict=True):
             staged = _restored(raw, local.dtype, local.shape)
@@ -185,6 +187,7 @@ class Writer(_Folder, StorageWriter, AsyncStager):
                     assert isinstance(stream, io.BytesIO)
                     views.append(view_of(pickle_key(name), np.frombuffer(stream.getvalue(), np.uint8)))
                     stored.append((item, views[-1].shape[0], ("pickle",)))
+            await_streams(view.memory for view in views)
             files, file_of = self._next_generation().write(views, self._shard_bytes)
             for (item, size, facts), number in zip(stored, file_of, strict=True):
                 results.append(WriteResult(item.index, size, (*facts, files[number])))
@@ -311,7 +314,7 @@ class Reader(_Folder, StorageReader):
         target = planner.resolve_tensor(item).detach()
         fits = (
             is_plain_tensor(target)
-            and target.is_cpu
+            and (target.is_cpu or target.is_cuda)
             and (target.dtype, target.shape) == (self._dtype(item), item.lengths)
             and target.is_contiguous()
             and target.untyped_storage().nbytes() > 0
@@ -336,6 +339,7 @@ class Reader(_Folder, StorageReader):
                 (start, count, 1) for start, count in zip(item.storage_offsets, item.lengths, strict=True)
             ]
             requests.append((key, axes, None if target is None else memory_of(target)))
+        await_streams(memory for _, _, memory in requests)
         for (item, target), raw in zip(batch, reader.load(requests), strict=True):
             if target is None:
                 target = planner.resolve_tensor(item).detach()

@@ -11,6 +11,9 @@
 
 #include "base/buffer.h"
 #include "dataset/parallel.h"
+#include "device/memory.h"
+#include "stoker/interrupt.h"
+#include "storage/device_reads.h"
 
 namespace stoker {
 namespace {
@@ -25,6 +28,9 @@ constexpr std::size_t kShortBytes = 64 << 10;
 constexpr std::size_t kScratchBytes = 16 << 20;
 // Even on few cores, since they mostly wait.
 constexpr int kLeastThreads = 4;
+// Each holds a job's worth of pinned memory, which the process never gives back.
+constexpr std::size_t kGpuJobBytes = 32 << 20;
+constexpr int kMostGpuThreads = 8;
 
 // In the order in which they lie in their files, and the files in the order in which they were first named.
 std::vector<Selection*> in_stored_order(std::vector<Selection>& selections) {
@@ -46,17 +52,27 @@ void give_back_pages(std::byte* memory, std::size_t size) {
   if (size >= skip + page) ::madvise(memory + skip, (size - skip) / page * page, MADV_DONTNEED);
 }
 
-// One block holds them all, since huge pages halve the cost of fresh memory. Tensors that are neighbours in a
-// file are neighbours there, at the same place within a page. So one long read serves many of them, and
-// O_DIRECT needs no buffer.
+// The first place from `end` on, in a page-aligned block, for a selection's bytes from `begin` on. Tensors
+// that are neighbours in a file become neighbours there, at the same place within a page. So one long read
+// serves many of them, and O_DIRECT needs no buffer.
+std::size_t place_after(std::size_t end, const Selection& selection, std::size_t begin = 0) {
+  const bool in_step = selection.runs.is_dense() && selection.offset % selection.item_bytes == 0;
+  const std::size_t unit = in_step && selection.size >= kShortBytes ? kPageBytes : 64;
+  return end + ((in_step ? selection.offset + begin : 0) - end) % unit;
+}
+
+// On the host one block holds them all, since huge pages halve the cost of fresh memory.
 void allocate(const std::vector<Selection*>& order) {
   std::vector<std::pair<Selection*, std::size_t>> places;
   std::size_t end = 0;
   for (Selection* selection : order) {
-    if (selection->out) continue;
-    const bool in_step = selection->runs.is_dense() && selection->offset % selection->item_bytes == 0;
-    const std::size_t unit = in_step && selection->size >= kShortBytes ? kPageBytes : 64;
-    end += ((in_step ? selection->offset : 0) - end) % unit;
+    if (selection->out.use_count() > 0) continue;  // An empty tensor's address may be null.
+    if (selection->gpu) {
+      const Shape bytes{static_cast<std::int64_t>(selection->size)};
+      selection->out = Gpu::get(*selection->gpu).memory().allocate(DType::kUint8, bytes).data;
+      continue;
+    }
+    end = place_after(end, *selection);
     places.emplace_back(selection, end);
     end += selection->size;
   }
@@ -75,7 +91,10 @@ struct Job {
     std::size_t selection;
     std::size_t begin;
     std::size_t end;
+    std::byte* out;
   };
+  const ByteSource* source = nullptr;
+  std::optional<int> gpu;
   std::vector<Stretch> stretches;
   std::size_t bytes = 0;
   std::size_t runs = 0;
@@ -83,19 +102,20 @@ struct Job {
 
 std::vector<Job> plan_jobs(const std::vector<Selection>& selections, const std::vector<Selection*>& order) {
   std::vector<Job> jobs;
-  const ByteSource* source = nullptr;
   for (const Selection* selection : order) {
-    const std::size_t run = selection->runs.run_bytes();
+    const std::size_t run = selection->runs.run_bytes(), most = selection->gpu ? kGpuJobBytes : kJobBytes;
+    const auto has_room = [&](const Job& job) {
+      return job.source == selection->source.get() && job.gpu == selection->gpu && job.bytes < most &&
+             job.runs < kJobRuns;
+    };
     for (std::size_t begin = 0; begin < selection->size;) {
-      if (std::exchange(source, selection->source.get()) != selection->source.get() ||
-          jobs.back().bytes >= kJobBytes || jobs.back().runs >= kJobRuns) {
-        jobs.emplace_back();
-      }
+      if (jobs.empty() || !has_room(jobs.back())) jobs.push_back({selection->source.get(), selection->gpu});
       Job& job = jobs.back();
-      std::size_t end = begin + std::min(kJobBytes - job.bytes, std::min(run, kJobBytes) * kJobRuns);
+      std::size_t end = begin + std::min(most - job.bytes, std::min(run, most) * kJobRuns);
       if (selection->runs.is_dense()) end += -(selection->offset + end) % kPageBytes;
       end = std::min(end, selection->size);
-      job.stretches.push_back({static_cast<std::size_t>(selection - selections.data()), begin, end});
+      job.stretches.push_back({static_cast<std::size_t>(selection - selections.data()), begin, end,
+                               selection->out.get() + begin});
       job.bytes += end - begin;
       job.runs += (end - begin) / run + 1;
       begin = end;
@@ -104,11 +124,12 @@ std::vector<Job> plan_jobs(const std::vector<Selection>& selections, const std::
   return jobs;
 }
 
-std::vector<Read> reads_of(const Job& job, const std::vector<Selection>& selections) {
+std::vector<Read> reads_of(std::span<const Job::Stretch> stretches,
+                           const std::vector<Selection>& selections) {
   std::vector<Read> reads;
-  for (const auto& [index, begin, end] : job.stretches) {
+  for (const auto& [index, begin, end, first] : stretches) {
     const Selection& selection = selections[index];
-    std::byte* out = selection.out.get() + begin;
+    std::byte* out = first;
     selection.runs.each(begin, end, [&](std::int64_t from, std::size_t size) {
       const std::uint64_t offset = selection.offset + from;
       Read* last = reads.empty() ? nullptr : &reads.back();
@@ -192,6 +213,48 @@ class Gatherer {
   std::size_t used_ = 0;
 };
 
+// What cuFile does not take is read as for the host, in one go, into pinned memory. Other threads read while
+// this one's bytes are being copied.
+void read_to_gpu(const Job& job, const std::vector<Selection>& selections, Stream& stream) {
+  std::vector<Job::Stretch> staged;
+  std::vector<std::size_t> places;
+  std::size_t used = 0;
+  for (const Job::Stretch& stretch : job.stretches) {
+    const Selection& selection = selections[stretch.selection];
+    const ByteRange range{selection.offset + stretch.begin, stretch.end - stretch.begin};
+    if (selection.runs.is_dense() && suits_cufile(stream.gpu(), *job.source, range.size)) {
+      read_to_device(*job.source, range, stretch.out, stream);
+    } else {
+      staged.push_back(stretch);
+      used = places.emplace_back(place_after(used, selection, stretch.begin)) + range.size;
+    }
+  }
+  if (staged.empty()) return;
+  const std::shared_ptr<std::byte> pinned = stream.gpu().memory().pinned(used);
+  std::vector<Job::Stretch> on_host = staged;
+  for (std::size_t i = 0; i < staged.size(); ++i) on_host[i].out = pinned.get() + places[i];
+  Gatherer(*job.source).read(reads_of(on_host, selections));
+  for (std::size_t i = 0; i < staged.size(); ++i)
+    stream.copy(staged[i].out, on_host[i].out, staged[i].end - staged[i].begin);
+}
+
+void carry_out(const Job& job, const std::vector<Selection>& selections) {
+  if (!job.gpu) return Gatherer(*job.source).read(reads_of(job.stretches, selections));
+  Stream stream(Gpu::get(*job.gpu));
+  // Even after an interrupt, since a destination's owner may reuse it as soon as this thread lets go.
+  const auto wait_for_copies = [&] {
+    const InterruptScope unstoppable([] {});
+    stream.wait();
+  };
+  try {
+    read_to_gpu(job, selections, stream);
+  } catch (...) {
+    wait_for_copies();
+    throw;
+  }
+  wait_for_copies();
+}
+
 }  // namespace
 
 void read_selections(std::vector<Selection>& selections) {
@@ -199,11 +262,12 @@ void read_selections(std::vector<Selection>& selections) {
   allocate(order);
   std::vector<Job> jobs = plan_jobs(selections, order);
   const std::size_t count = jobs.size();
-  for_each_in_parallel(count, std::max(copying_threads(), kLeastThreads),
-                       [selections, jobs = std::move(jobs)](std::size_t i) {
-                         const ByteSource& source = *selections[jobs[i].stretches[0].selection].source;
-                         Gatherer(source).read(reads_of(jobs[i], selections));
-                       });
+  int threads = std::max(copying_threads(), kLeastThreads);
+  if (std::any_of(jobs.begin(), jobs.end(), [](const Job& job) { return job.gpu.has_value(); }))
+    threads = std::min(threads, kMostGpuThreads);
+  for_each_in_parallel(count, threads, [selections, jobs = std::move(jobs)](std::size_t i) {
+    carry_out(jobs[i], selections);
+  });
 }
 
 }  // namespace stoker

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "checkpoint/layout.h"
@@ -19,6 +20,7 @@ struct Selection {
   std::size_t size = 0;
   std::size_t item_bytes = 1;
   std::shared_ptr<std::byte> out;
+  std::optional<int> gpu;  ///< Where `out` is, if not on the host.
 };
 
 /// Gives an `out` to those that have none, and fills them all. Each one's memory goes back to the system with

@@ -212,6 +212,7 @@ std::vector<NamedTensor> TensorReader::load(std::span<const TensorRequest> reque
     Selection& selection = selections.emplace_back(select(tensors[i], requests[i].slice, entry.range.offset));
     selection.source = file.source;
     selection.out = requests[i].destination;
+    selection.gpu = tensors[i].gpu = requests[i].gpu;
   }
   read_selections(selections);
   for (std::size_t i = 0; i < requests.size(); ++i) tensors[i].data = std::move(selections[i].out);

@@ -19,6 +19,7 @@
 #include "checkpoint/layout.h"
 #include "checkpoint/writer.h"
 #include "dataset/parallel.h"
+#include "device/memory.h"
 #include "stoker/checkpoint.h"
 #include "storage/location.h"
 #include "storage/per_process.h"
@@ -68,12 +69,7 @@ class SnapshotPlan {
           seen.try_emplace({tensor.data.get(), size, tensor.shape, tensor.strides}, size_);
       places_[i] = first->second;
       if (!fresh) continue;
-      for (std::size_t begin = 0; begin < size;) {
-        if ((size_ + begin) / kCopyJobBytes == jobs_.size()) jobs_.emplace_back();
-        const std::size_t end = std::min(size, jobs_.size() * kCopyJobBytes - size_);
-        jobs_.back().push_back({tensor.data, Runs(tensor), begin, end - begin, size_ + begin});
-        begin = end;
-      }
+      if (size > 0) add(tensor, size);
       size_ += size;
     }
   }
@@ -81,12 +77,17 @@ class SnapshotPlan {
   std::size_t size() const { return size_; }
 
   std::vector<NamedTensor> copy(BufferPool& pool) && {
-    const std::shared_ptr<std::byte> block = take_snapshot_memory(pool, size_);
+    std::optional<Stream> stream;
+    if (gpu_) stream.emplace(Gpu::get(*gpu_));
+    const std::shared_ptr<std::byte> block =
+        stream ? stream->gpu().memory().pinned(size_) : take_snapshot_memory(pool, size_);
+    for (const Copy& copy : downloads_) stream->copy(block.get() + copy.place, copy.first.get(), copy.size);
     const std::size_t count = jobs_.size();
     for_each_in_parallel(count, copying_threads(), [block, jobs = std::move(jobs_)](std::size_t i) {
       for (const Copy& copy : jobs[i])
         copy.runs.gather(copy.first.get(), copy.begin, {block.get() + copy.place, copy.size});
     });
+    if (stream) stream->wait();
     std::vector<NamedTensor> copies;
     copies.reserve(tensors_.size());
     for (std::size_t i = 0; i < tensors_.size(); ++i)
@@ -104,9 +105,32 @@ class SnapshotPlan {
     std::size_t place;
   };
 
+  void add(const NamedTensor& tensor, std::size_t size) {
+    const Runs runs(tensor);
+    if (tensor.gpu) {
+      if (!runs.is_dense())
+        throw std::invalid_argument(fmt::format("\"{}\" is on a GPU, and so must be dense", tensor.name));
+      gpu_ = gpu_.value_or(*tensor.gpu);
+      return downloads_.push_back({tensor.data, runs, 0, size, size_});
+    }
+    for (std::size_t begin = 0; begin < size;) {
+      if (jobs_.empty() || job_bytes_ == kCopyJobBytes) {
+        jobs_.emplace_back();
+        job_bytes_ = 0;
+      }
+      const std::size_t taken = std::min(size - begin, kCopyJobBytes - job_bytes_);
+      jobs_.back().push_back({tensor.data, runs, begin, taken, size_ + begin});
+      job_bytes_ += taken;
+      begin += taken;
+    }
+  }
+
   std::span<const NamedTensor> tensors_;
   std::vector<std::size_t> places_;
   std::vector<std::vector<Copy>> jobs_;
+  std::size_t job_bytes_ = 0;  // Of the last.
+  std::vector<Copy> downloads_;
+  std::optional<int> gpu_;  // Whose stream makes them all, since devices share one address space.
   std::size_t size_ = 0;
 };
 

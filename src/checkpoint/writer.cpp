@@ -11,6 +11,7 @@
 #include "checkpoint/index.h"
 #include "checkpoint/layout.h"
 #include "dataset/parallel.h"
+#include "device/gpu.h"
 #include "media/tensor.h"
 #include "stoker/interrupt.h"
 
@@ -82,6 +83,13 @@ class AlignedWriter {
   void add(const NamedTensor& tensor) {
     const std::size_t size = tensor.size_bytes();
     if (size == 0) return;
+    if (tensor.gpu) {
+      end_run();
+      Stream stream(Gpu::get(*tensor.gpu));
+      return copy(size, [&](std::size_t done, std::span<std::byte> out) {
+        stream.download(out.data(), tensor.data.get() + done, out.size());
+      });
+    }
     const Runs runs(tensor);
     if (runs.is_dense()) return add({tensor.data.get(), size});
     end_run();

@@ -9,9 +9,11 @@ from pathlib import Path
 import comparisons
 import numpy as np
 import torch
+import torch.distributed.checkpoint as dcp
 from comparisons import CROPS, NORMALISED, assert_same, epoch, videos
 
 import stoker as sk
+from stoker.torch_checkpoint import Reader, Writer
 
 MIN_COPY_SHARE = 0.9
 TIMED_SECONDS = 8
@@ -61,6 +63,31 @@ def check_beside_a_graph_capture(clips, scratch):
         graph.replay()
         assert_same(doubled.cpu(), static.cpu() * 2)
     return "a graph that was captured while the loader worked replays"
+
+
+def check_checkpoints_under_a_busy_stream(clips, scratch):
+    weight = torch.zeros(4096, 4096, device="cuda")
+    state, target = {"weight": weight, "columns": weight[:, 5:99]}, torch.empty_like(weight)
+    savers = [
+        lambda: sk.save_tensors(scratch / "m.safetensors", state).wait,
+        lambda: dcp.async_save(state, storage_writer=Writer(scratch / "later")).result,
+        lambda: dcp.save(state, storage_writer=Writer(scratch / "now")) and (lambda: None),
+    ]
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for step, save in enumerate(savers, 1):
+            torch.cuda._sleep(200_000_000)
+            weight.fill_(step)
+            wait = save()
+            weight.fill_(-1)
+            wait()
+        assert all((array == 1).all() for array in sk.load_tensors(scratch / "m.safetensors").values())
+        for step, name in ((2, "later"), (3, "now")):
+            torch.cuda._sleep(200_000_000)
+            target.fill_(-1)
+            dcp.load({"weight": target}, storage_reader=Reader(scratch / name))
+            assert (target == step).all()
+    return "three ways to save each see the step before them and not the one after; a load comes last"
 
 
 def plain_pinned_rate(size):

@@ -135,4 +135,34 @@ def check_tensors(clips, scratch):
     )
 
 
+def weights():
+    """Larger than one thread's share, and of sizes that leave the later ones unaligned."""
+    sizes = {"wide": (3001, 3001), "odd": (7, 3), "scalar": (), "empty": (0, 2)}
+    tensors = {name: torch.randn(shape) for name, shape in sizes.items()}
+    return tensors | {"half": torch.randn(1001, 701).bfloat16(), "mask": torch.rand(13) > 0.5}
+
+
+def check_loading_a_model(clips, scratch):
+    expected = weights()
+    sk.save_tensors(scratch / "model", expected, shard_size="1MB").wait()
+    for slices in ({}, {"wide": np.s_[:, 1000:2000], "half": np.s_[100:900], "odd": 2}):
+        loaded = sk.load_tensors(scratch / "model", slices=slices, device="cuda", framework="torch")
+        for name, tensor in expected.items():
+            assert loaded[name].is_cuda
+            assert_same(loaded[name].cpu(), tensor[slices.get(name, ...)])
+    return f"{len(expected)} tensors from shards, whole and in slices"
+
+
+def check_saving_a_model(clips, scratch):
+    expected = weights()
+    sk.save_tensors(scratch / "first.safetensors", expected).wait()
+    tensors = sk.load_tensors(scratch / "first.safetensors", device="cuda", framework="torch")
+    tensors["half"] = expected["half"]
+    saving = sk.save_tensors(scratch / "second.safetensors", tensors)
+    tensors["wide"].zero_()
+    saving.wait()
+    assert (scratch / "second.safetensors").read_bytes() == (scratch / "first.safetensors").read_bytes()
+    return "the GPU's tensors, with one of the host's among them, give the file that the host's give"
+
+
 CHECKS = [value for name, value in list(globals().items()) if name.startswith("check_")]

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import torch
 
+from stoker._device import on_gpu
+
 LIBRARIES = Path(__file__).parents[2] / "build/release/tests/driver"
 _CUDA, _CPU = 2, 1
 
@@ -63,16 +65,25 @@ class Pretended:
             self._library.double_learn_video(os.fsencode(video))
 
     def new_stream(self):
-        return types.SimpleNamespace(cuda_stream=self._library.double_model_stream())
+        stream = types.SimpleNamespace(cuda_stream=self._library.double_model_stream())
+        stream.synchronize = lambda: self.run(stream)
+        return stream
 
-    def read_later(self, stream, tensor):
-        """A tensor that has the other's bytes once `stream` has run."""
-        out = torch.zeros(tensor.shape, dtype=tensor.dtype)
+    def read_later(self, stream, tensor, into=None):
+        """A tensor that has the other's bytes once `stream` has run. `into` may be on the GPU."""
+        out = (
+            torch.zeros(tensor.shape, dtype=tensor.dtype) if into is None else into.as_subclass(torch.Tensor)
+        )
         self._library.double_read_later(stream.cuda_stream, out.data_ptr(), tensor.data_ptr(), out.nbytes)
         return out
 
     def run(self, stream):
         self._library.double_run(stream.cuda_stream)
+
+    def empty(self, *shape, device=None, **options):
+        if not str(device).startswith("cuda"):
+            return _empty(*shape, device=device, **options)
+        return on_gpu(_empty(*shape, **options), torch.device(device).index or 0)
 
     def from_dlpack(self, array):
         """As torch does it, and then as the first kernel on the current stream would see it."""
@@ -91,7 +102,7 @@ class Pretended:
         return _from_dlpack(capsule).as_subclass(OnGpu)
 
 
-_from_dlpack = torch.from_dlpack
+_from_dlpack, _empty = torch.from_dlpack, torch.empty
 
 
 class OnGpu(torch.Tensor):
@@ -114,6 +125,7 @@ class OnGpu(torch.Tensor):
 def pretend(monkeypatch):
     OnGpu.machine = machine = Pretended()
     monkeypatch.setattr(torch, "from_dlpack", machine.from_dlpack)
+    monkeypatch.setattr(torch, "empty", machine.empty)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device=None: machine.current_stream)

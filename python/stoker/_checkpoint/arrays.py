@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +34,7 @@ _PACKED = ("F4", "F6_E2M3", "F6_E3M2")
 class Memory(NamedTuple):
     address: int
     owner: Any
+    gpu: int | None = None
 
 
 class View(NamedTuple):
@@ -76,7 +77,15 @@ def is_plain_tensor(value: Any) -> bool:
 
 def memory_of(tensor: Any) -> Memory:
     # The storage stays, even if the tensor is given another.
-    return Memory(tensor.data_ptr(), tensor.untyped_storage())
+    return Memory(
+        tensor.data_ptr(), tensor.untyped_storage(), tensor.get_device() if tensor.is_cuda else None
+    )
+
+
+def await_streams(memories: Iterable[Memory | None]) -> None:
+    """Lets the current stream of each one's GPU finish what it has been given."""
+    for gpu in {memory.gpu for memory in memories if memory is not None} - {None}:
+        sys.modules["torch"].cuda.current_stream(gpu).synchronize()
 
 
 def _view_of_tensor(name: str, tensor: Any) -> View:
@@ -90,7 +99,9 @@ def _view_of_tensor(name: str, tensor: Any) -> View:
     if tensor.untyped_storage().nbytes() == 0 and tensor.numel() > 0:
         raise ValueError(f"{name!r} has no values: its memory has been freed, as FSDP does between steps")
     tensor = tensor.resolve_conj().resolve_neg()
-    if not tensor.is_cpu:
+    if tensor.is_cuda:
+        tensor = tensor.contiguous()
+    elif not tensor.is_cpu:
         tensor = tensor.detach().cpu()
     item = tensor.element_size()
     strides = () if tensor.is_contiguous() else [stride * item for stride in tensor.stride()]

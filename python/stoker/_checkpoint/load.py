@@ -3,12 +3,14 @@
 import dataclasses
 import operator
 import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from stoker import _core
-from stoker._checkpoint.arrays import dtype_name, framework_dtype, typed
+from stoker._checkpoint.arrays import await_streams, dtype_name, framework_dtype, memory_of, typed
 from stoker._checkpoint.places import Location, Options, checkpoint_storage, location_of
+from stoker._device import Device, gpu_of
 from stoker._errors import DataError
 from stoker._output import Framework, native_framework
 from stoker._storage import Storage
@@ -103,12 +105,24 @@ def _chooser(keys: Keys) -> Callable[[list[str]], list[str]]:
     return lambda names: list(dict.fromkeys(listed))
 
 
+def _load_to_gpu(
+    reader: _core.TensorReader, requests: list[Any], types: list[Any], gpu: int
+) -> dict[str, Any]:
+    """Weights get torch's own memory, so that it can share them, and use it again when they go."""
+    torch = sys.modules["torch"]
+    tensors = [torch.empty(shape, dtype=dtype, device=f"cuda:{gpu}") for dtype, shape in types]
+    memories = [memory_of(tensor) for tensor in tensors]
+    await_streams(memories)
+    reader.load([(name, axes, memory) for (name, axes, _), memory in zip(requests, memories, strict=True)])
+    return {name: tensor for (name, _, _), tensor in zip(requests, tensors, strict=True)}
+
+
 def load_tensors(
     url: Location,
     *,
     keys: Keys = None,
     slices: Slices = None,
-    device: Any = "cpu",
+    device: Device = "cpu",
     framework: Framework = "numpy",
     storage: Options = None,
 ) -> dict[str, Any]:
@@ -119,7 +133,7 @@ def load_tensors(
         keys: The names to load, or a function that says of each name whether to. By default all.
         slices: The part to load of some tensors, as an index such as `np.s_[:, 512:1024]`: a dict by name,
             or a function of the name and the shape, which returns None for the whole.
-        device: "cpu", "cuda" or "cuda:N".
+        device: "cpu", or with torch also "cuda" or "cuda:N".
         framework: Whose arrays to return: "numpy", "torch" or "jax".
         storage: Endpoints and credentials, as for `open`.
 
@@ -131,8 +145,7 @@ def load_tensors(
     choose = _chooser(keys)
     if not (slices is None or callable(slices) or isinstance(slices, Mapping)):
         raise TypeError(f"slices must be a dict by name, or a function of a name and a shape, not {slices!r}")
-    if str(device) != "cpu":
-        raise ValueError(f"device must be 'cpu', not {device!r}")
+    gpu = gpu_of(device, framework)
 
     def load(reader: _core.TensorReader) -> dict[str, Any]:
         names = choose(reader.names())
@@ -144,6 +157,8 @@ def load_tensors(
             axes, shape = ([], shape) if index is None else _part(name, shape, index)
             requests.append((name, axes, None))
             types.append((framework_dtype(name, stored, native), shape))
+        if gpu is not None:
+            return _load_to_gpu(reader, requests, types, gpu)
         loaded = zip(names, reader.load(requests), types, strict=True)
         return {name: typed(raw, dtype, shape, native) for name, raw, (dtype, shape) in loaded}
 

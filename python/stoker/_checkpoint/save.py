@@ -11,7 +11,7 @@ from typing import Any
 
 from stoker import _core
 from stoker._arguments import byte_count, real
-from stoker._checkpoint.arrays import view_of
+from stoker._checkpoint.arrays import await_streams, view_of
 from stoker._checkpoint.places import Location, Options, checkpoint_storage, location_of
 from stoker._errors import StorageError, TimeoutError
 
@@ -144,7 +144,8 @@ def save_tensors(
 
     Args:
         url: A file. With `shard_size`, a folder or NAME.safetensors.index.json.
-        tensors: NumPy's, torch's or JAX's, by name. They may be changed as soon as this returns.
+        tensors: NumPy's, torch's or JAX's, by name. They may be changed as soon as this returns. Those on a
+            GPU are copied after the work that its current stream has been given.
         metadata: Text to keep in the header, which `list_tensors` gives back.
         shard_size: Makes an index and files of at most this size, such as "5GB", which are written at once.
         storage: Endpoints and credentials, as for `open`.
@@ -155,9 +156,11 @@ def save_tensors(
     location = location_of(url)
     if not isinstance(tensors, Mapping) or not all(isinstance(name, str) for name in tensors):
         raise TypeError("tensors must be a dict whose keys are text")
+    views = [view_of(name, value) for name, value in tensors.items()]
+    await_streams(view.memory for view in views)
     native = _core.save_tensors(
         location,
-        [view_of(name, value) for name, value in tensors.items()],
+        views,
         _text_by_name(metadata),
         None if shard_size is None else byte_count("shard_size", shard_size),
         checkpoint_storage(storage),
