@@ -8,7 +8,7 @@ import textwrap
 import pytest
 import safetensors.torch
 import torch
-from test_storage import S3, Fsspec, Local
+from test_storage import S3, Fsspec, Local, Volume
 
 from stoker._storage import native_storage
 
@@ -66,10 +66,12 @@ def names_in(store, folder):
     return sorted(name for name, _ in native_storage(store.storage).list(f"{store.root}/{folder}"))
 
 
-@pytest.fixture(params=["local", "s3", "fsspec"])
+@pytest.fixture(params=["local", "s3", "fsspec", "volume"])
 def store(request, tmp_path):
     if request.param == "s3":
         return S3(request.getfixturevalue("s3"))
+    if request.param == "volume":
+        return Volume(tmp_path)
     return Local(tmp_path, "bulk") if request.param == "local" else Fsspec()
 
 

@@ -273,7 +273,7 @@ WRITERS = """
 
 @pytest.mark.parametrize("rounds", [12, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("shard_size", [None, 1_500_000])
-@pytest.mark.parametrize("store", ["local", "s3"], indirect=True)
+@pytest.mark.parametrize("store", ["local", "s3", "volume"], indirect=True)
 def test_killed_writers_tear_nothing_and_lose_nothing(store, shard_size, rounds):  # noqa: F811
     url, rng = f"{store.root}/run/m", random.Random(0)
     options = {"shard_size": shard_size, "storage": store.storage}
