@@ -4,11 +4,10 @@ import os
 
 import pytest
 import safetensors.torch
-import torch
 import torch.distributed.checkpoint as dcp
-from checkpoints import assert_same, every_kind, noise
 
 import stoker as sk
+from checkpoints import assert_same, every_kind, noise
 from stoker._device import on_gpu
 from stoker.torch_checkpoint import Reader, Writer
 

@@ -162,7 +162,9 @@ def test_a_rank_fetches_only_its_own(s3, proxy):
     loaded = load(f"{bucket.root}/m", keys=["rows", "columns"], slices=quarter, storage=proxy.storage)
     assert list(loaded) == ["rows", "columns"]
     assert_same(loaded, {"rows": tensors["rows"][512:1024], "columns": tensors["columns"][:, :50_000]})
-    assert proxy.bytes_sent() < 1.1 * sum(tensor.nbytes for tensor in loaded.values())
+    # A slow request is made twice.
+    sent = {(request.path, request.headers.get("range")): request.bytes_sent for request in proxy.requests}
+    assert sum(sent.values()) < 1.1 * sum(tensor.nbytes for tensor in loaded.values())
     assert not any("00003-of" in request.path for request in proxy.requests)
 
 
