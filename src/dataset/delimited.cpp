@@ -110,7 +110,7 @@ class DelimitedReader {
   const std::string& file_;
   const Dialect& dialect_;
   const std::size_t width_;
-  RecordReader records_;
+  DelimitedRecords records_;
   TextTable table_;
 };
 

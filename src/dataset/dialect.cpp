@@ -58,7 +58,7 @@ struct Sample {
 
   Sample(const ByteSource& source, std::string_view with, std::int64_t first_line) : delimiter(with) {
     try {
-      RecordReader reader(source, delimiter);
+      DelimitedRecords reader(source, delimiter);
       reader.skip_to(first_line);
       for (std::size_t bytes = 0;
            rows.size() < kSampleRows && (bytes < kSampleBytes || rows.size() < 8) && reader.next();) {
@@ -70,7 +70,7 @@ struct Sample {
     }
   }
 
-  void add(const RecordReader& reader) {
+  void add(const DelimitedRecords& reader) {
     Row& row = rows.emplace_back(
         Row{reader.line(), {reader.cells().begin(), reader.cells().end()}, reader.cells().size()});
     while (row.cells.back().empty()) row.cells.pop_back();

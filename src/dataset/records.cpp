@@ -27,18 +27,18 @@ bool is_decoration(std::string_view line) { return line.starts_with("```") || li
 
 }  // namespace
 
-RecordReader::RecordReader(const ByteSource& source, std::string delimiter, std::size_t piece_bytes)
+DelimitedRecords::DelimitedRecords(const ByteSource& source, std::string delimiter, std::size_t piece_bytes)
     : source_(source),
       delimiter_(std::move(delimiter)),
       on_spaces_(delimiter_ == kSpaces),
       lines_(source, piece_bytes) {}
 
-void RecordReader::skip_to(std::int64_t line) {
+void DelimitedRecords::skip_to(std::int64_t line) {
   while (lines_.line_number() + 1 < line && lines_.next()) {
   }
 }
 
-bool RecordReader::next() {
+bool DelimitedRecords::next() {
   while (const auto line = lines_.next()) {
     if (is_decoration(*line)) continue;
     line_ = lines_.line_number();
@@ -52,13 +52,13 @@ bool RecordReader::next() {
   return false;
 }
 
-std::string_view RecordReader::joined(std::size_t first, std::size_t last) const {
+std::string_view DelimitedRecords::joined(std::size_t first, std::size_t last) const {
   if (on_spaces_ && first < last) return {words_[first].begin(), words_[last].end()};
   return trim(
       {text_.data() + spans_[first].start, spans_[last].start + spans_[last].size - spans_[first].start});
 }
 
-void RecordReader::split(std::string_view line) {
+void DelimitedRecords::split(std::string_view line) {
   text_.clear();
   spans_.clear();
   words_.clear();
@@ -86,7 +86,7 @@ void RecordReader::split(std::string_view line) {
 
 // Takes a cell that is wholly in quotes, and leaves `rest` at what ends it. A cell that only starts with a
 // quote, as in `"Stop" he said`, is left to be read as it stands.
-bool RecordReader::take_quoted(std::string_view& rest) {
+bool DelimitedRecords::take_quoted(std::string_view& rest) {
   std::string_view inside = skip_padding(rest);
   if (!inside.starts_with('"')) return false;
   inside.remove_prefix(1);
@@ -122,7 +122,7 @@ bool RecordReader::take_quoted(std::string_view& rest) {
   return false;
 }
 
-std::string_view RecordReader::continue_quoted(std::int64_t opened_on) {
+std::string_view DelimitedRecords::continue_quoted(std::int64_t opened_on) {
   const auto line = lines_.next();
   if (!line || text_.size() + line->size() > kMaxRowBytes) fail_unclosed(source_.name(), opened_on);
   // Two stray quotes must not swallow the rows between them.
@@ -133,18 +133,18 @@ std::string_view RecordReader::continue_quoted(std::int64_t opened_on) {
   return *line;
 }
 
-std::size_t RecordReader::find_delimiter(std::string_view text) const {
+std::size_t DelimitedRecords::find_delimiter(std::string_view text) const {
   if (!on_spaces_) return text.find(delimiter_);
   const auto blank = std::find_if(text.begin(), text.end(), is_blank);
   return blank == text.end() ? kNowhere : blank - text.begin();
 }
 
-std::string_view RecordReader::skip_padding(std::string_view text) const {
+std::string_view DelimitedRecords::skip_padding(std::string_view text) const {
   while (!text.empty() && is_blank(text.front()) && !text.starts_with(delimiter_)) text.remove_prefix(1);
   return text;
 }
 
-bool RecordReader::ends_cell(std::string_view text) const {
+bool DelimitedRecords::ends_cell(std::string_view text) const {
   if (on_spaces_) return text.empty() || is_blank(text.front());
   text = skip_padding(text);
   return text.empty() || text.starts_with(delimiter_);

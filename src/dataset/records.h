@@ -17,10 +17,10 @@ constexpr std::string_view kSpaces = " ";
 constexpr std::string_view kNoDelimiter = "\n";
 
 /// Reads RFC 4180, with any delimiter, and forgives padding and stray quotes.
-class RecordReader {
+class DelimitedRecords {
  public:
-  RecordReader(const ByteSource& source, std::string delimiter,
-               std::size_t piece_bytes = TextStream::kPieceBytes);
+  DelimitedRecords(const ByteSource& source, std::string delimiter,
+                   std::size_t piece_bytes = TextStream::kPieceBytes);
 
   /// Passes over lines unread, up to this one.
   void skip_to(std::int64_t line);
