@@ -12,6 +12,7 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import gpu
 import pytest
 from fault_proxy import FaultProxy
 from installing import (
@@ -262,3 +263,12 @@ def test_one_process_with_other_copies_of_ffmpeg(together, earlier):
 @pytest.mark.parametrize("order", [("stoker", "av"), ("av", "stoker")], ids="-".join)
 def test_also_when_symbols_are_shared_with_the_whole_process(together, order):
     assert together(os.RTLD_GLOBAL, *order) == "fine\n"
+
+
+def test_its_ffmpeg_drives_the_pretended_gpu(wheel, tmp_path):
+    run(sys.executable, "-m", "zipfile", "--extract", wheel, tmp_path)
+    variables = {**gpu.environment(), "PYTHONPATH": str(tmp_path), "STOKER_TESTS_WHEEL": "1"}
+    assert run(sys.executable, "-c", "import stoker; print(stoker.__file__)", env=variables).startswith(
+        str(tmp_path)
+    )
+    run(sys.executable, "-m", "pytest", "-q", *ROOT.glob("tests/python/pretended_*.py"), env=variables)
