@@ -38,9 +38,13 @@ def conda_ffmpeg(version):
     return conda_prefix(f"ffmpeg-{version}", f"ffmpeg={version}.*=gpl*", "fmt>=11")
 
 
+def assert_tests_pass(python, *selection, **variables):
+    run(python, "-m", "pip", "install", "pytest", "botocore", env=outside_the_checkout())
+    run(python, "-m", "pytest", "-q", *selection, cwd=ROOT, env=outside_the_checkout(**variables))
+
+
 def assert_frame_tests_pass(python, ffmpeg_prefix):
     """The judge is the ffmpeg program of that prefix, since versions differ on a few edit lists and crops."""
-    run(python, "-m", "pip", "install", "pytest", "botocore", env=outside_the_checkout())
     maker = run("sh", "-c", "command -v ffmpeg").strip()
-    variables = outside_the_checkout(PATH=f"{ffmpeg_prefix}/bin:{os.environ['PATH']}", FFMPEG=maker)
-    run(python, "-m", "pytest", "-q", "tests/python/test_frames.py", cwd=ROOT, env=variables)
+    path = f"{ffmpeg_prefix}/bin:{os.environ['PATH']}"
+    assert_tests_pass(python, "tests/python/test_frames.py", PATH=path, FFMPEG=maker)

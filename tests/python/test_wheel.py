@@ -18,6 +18,7 @@ from fault_proxy import FaultProxy
 from installing import (
     ROOT,
     assert_frame_tests_pass,
+    assert_tests_pass,
     conda_ffmpeg,
     conda_prefix,
     new_environment,
@@ -153,6 +154,10 @@ print(read_numbers(batch["video"][0])[1].tolist())
 def test_the_frame_tests_pass(wheel, tmp_path):
     major = SOURCES["ffmpeg"]["version"].partition(".")[0]
     assert_frame_tests_pass(new_environment(tmp_path, wheel), conda_ffmpeg(major))
+
+
+def test_stores_and_volumes_mount_with_and_without_root(wheel, tmp_path):
+    assert_tests_pass(new_environment(tmp_path, wheel), "tests/python/test_mount.py", "-m", "not slow")
 
 
 def test_bench_runs_without_ffmpeg(bare, numbered):
