@@ -1,6 +1,7 @@
 """How fast a model loads from a cold disk, and how long a save pauses training. It needs `fio`."""
 
 import argparse
+import ctypes
 import mmap
 import os
 import statistics
@@ -9,6 +10,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -99,10 +101,11 @@ def warm(model: Tensors, scratch: Path, rounds: int) -> None:
 def pauses(model: Tensors, savers: dict[str, Callable[[], Callable[[], Any]]], rounds: int) -> None:
     """A saver's call is the pause, and returns what waits until the checkpoint is durable."""
     spare = {name: torch.zeros_like(tensor) for name, tensor in model.items()}
+    places = {name: (spare[name].data_ptr(), t.data_ptr(), t.nbytes) for name, t in model.items()}
 
     def copy() -> Callable[[], None]:
-        for name, tensor in model.items():
-            spare[name].copy_(tensor)
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads:  # The cores that a snapshot has.
+            list(threads.map(lambda name: ctypes.memmove(*places[name]), model))
         return lambda: None
 
     def timed(saver: Callable[[], Callable[[], Any]]) -> tuple[float, float]:
@@ -164,7 +167,7 @@ def main() -> None:
     parser.add_argument("--scratch", type=Path, help="a folder on the disk to measure")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="torch")
-    torch.set_num_threads(len(os.sched_getaffinity(0)))  # The copy has the cores that a snapshot has.
+    torch.set_num_threads(len(os.sched_getaffinity(0)))
     model = transformer(options.gigabytes)
     print(f"{len(model)} tensors, {sum(tensor.nbytes for tensor in model.values()) / 1e9:.2f} GB")
     for name in options.parts:

@@ -36,21 +36,15 @@ constexpr std::size_t kCopyJobBytes = 32 << 20;
 constexpr std::size_t kSpareSnapshots = 4;
 // Blocks of this size are mappings of their own.
 constexpr std::size_t kMappedBytes = 4 << 20;
-// MADV_FREE and MADV_WIPEONFORK, which older headers lack.
-constexpr int kFreeWhenNeeded = 8;
-constexpr int kWipeOnFork = 18;
+constexpr int kWipeOnFork = 18;  // MADV_WIPEONFORK, which older headers lack.
 
-// Fresh pages cost more than the copy into them, so they are kept. The kernel may take them back while they
-// are idle, and a child of fork() does not share them, which would make the next snapshot fault on each.
+// Fresh pages cost more than the copy into them, so they are kept: not with MADV_FREE, since a full page
+// cache would take them between saves. A child of fork() does not share them, or the next copy would fault on
+// each.
 std::shared_ptr<std::byte> take_snapshot_memory(BufferPool& pool, std::size_t size) {
   std::shared_ptr<std::byte> block = pool.take(size);
-  if (size < kMappedBytes) return block;
-  std::byte* memory = block.get();
-  ::madvise(memory, size, kWipeOnFork);
-  return {memory, [block = std::move(block), size](std::byte* start) mutable {
-            ::madvise(start, size / kMappedBytes * kMappedBytes, kFreeWhenNeeded);
-            block.reset();
-          }};
+  if (size >= kMappedBytes) ::madvise(block.get(), size, kWipeOnFork);
+  return block;
 }
 
 // Where each tensor goes in a snapshot.
