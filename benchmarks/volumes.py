@@ -7,6 +7,7 @@ each to 50 MB/s. It needs what `./run test` installs, `unshare`, `ip`, `tc`, `s3
 import argparse
 import concurrent.futures
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -87,6 +88,14 @@ def write_blocks(url: str, blocks: int, storage: dict[str, str] | None = None) -
     return url
 
 
+def check(buffers: np.ndarray) -> None:
+    """Compares a little at a time, which takes no memory to speak of, and clears them."""
+    for own, right in zip(buffers.reshape(-1, MIB), itertools.cycle(BLOCK.reshape(-1, MIB))):
+        if not np.array_equal(own, right):
+            sys.exit("the bytes are wrong")
+    buffers.fill(1)
+
+
 def rate_of(read_into: Callable[[int, np.ndarray], object], size: int) -> float:
     """In MB/s, for one thread that reads a block at a time. The bytes are checked afterwards."""
     buffers = np.ones((size // len(BLOCK), len(BLOCK)), np.uint8)
@@ -94,8 +103,7 @@ def rate_of(read_into: Callable[[int, np.ndarray], object], size: int) -> float:
     for number, buffer in enumerate(buffers):
         read_into(number * len(BLOCK), buffer)
     seconds = time.perf_counter() - start
-    if not all(np.array_equal(buffer, BLOCK) for buffer in buffers):
-        sys.exit("the bytes are wrong")
+    check(buffers)
     return size / seconds / 1e6
 
 
@@ -125,7 +133,7 @@ def mounted_by(command: list[object], folder: Path, environment: dict[str, str])
 
 def scaling(options: argparse.Namespace, cluster: Cluster) -> None:
     s3, folder = cluster.server(0), cluster.scratch / "mount"
-    single = write_blocks(f"{s3.bucket()}/large", 1, s3.storage)
+    single = write_blocks(f"{s3.bucket()}/large", 2, s3.storage)
     # Without parity, since stripes rotate over all nodes, and so parity nodes would add to the speed.
     urls = {
         f"{data}+{parity}": write_blocks(f"{cluster.volume(data, parity)}/large", data)
@@ -191,8 +199,7 @@ def busy_then_idle(url: str, victim: int) -> str:
         source = native_storage(None).open(f"{url}/large")
         with concurrent.futures.ThreadPoolExecutor(len(buffers)) as pool:
             list(pool.map(lambda n: source.read_into(n * buffers.shape[1], buffers[n]), range(len(buffers))))
-        if not all(np.array_equal(block, BLOCK) for block in buffers.reshape(-1, len(BLOCK))):
-            sys.exit("the bytes are wrong")
+        check(buffers)
         return f"{memory('VmHWM') - before:.0f} MB"
 
     write_blocks(f"{url}/large", buffers.size // len(BLOCK))

@@ -108,7 +108,8 @@ def run_in_guest(command, shared, nodes, scratch):
         + shlex.join(map(str, command))
     )
     qemu = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "1536", "-nic", "none", "-no-reboot"]
-    qemu += ["-nodefaults", "-display", "none", "-serial", "stdio", "-append", "console=ttyS0 panic=-1 quiet"]
+    qemu += ["-nodefaults", "-display", "none", "-serial", "stdio"]
+    qemu += ["-append", "console=ttyS0 panic=-1 quiet no_timer_check"]  # A busy host would fail that check.
     qemu += ["-kernel", kernel, "-initrd", _make_initramfs(scratch, kernel.name.removeprefix("vmlinuz-"))]
     qemu += ["-virtfs", "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap"]
     qemu += ["-virtfs", f"local,path={shared},mount_tag=shared,security_model=none"]
