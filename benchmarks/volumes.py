@@ -120,10 +120,15 @@ def rate_of_file(path: Path) -> float:
 @contextlib.contextmanager
 def mounted_by(command: list[object], folder: Path, environment: dict[str, str]) -> Iterator[None]:
     folder.mkdir(exist_ok=True)
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(list(map(str, command)), env={**os.environ, **environment}, **quiet) as process:
+    log = folder.with_suffix(".log")
+    with log.open("wb") as output:
+        words = list(map(str, command))
+        process = subprocess.Popen(words, env={**os.environ, **environment}, stdout=output, stderr=output)
+    with process:
         try:
-            wait_until(lambda: is_mounted(folder))
+            wait_until(lambda: is_mounted(folder) or process.poll() is not None)
+            if process.poll() is not None:
+                sys.exit(log.read_text())
             folder.stat()
             yield
         finally:
@@ -153,11 +158,14 @@ def scaling(options: argparse.Namespace, cluster: Cluster) -> None:
         rounds = [{name: read() for name, read in readers.items()} for _ in range(options.rounds)]
     for name in readers:
         rates, ratios = zip(*((own[name], own[name] / own["one node"]) for own in rounds), strict=True)
-        print(f"{name}: {spread(rates)} MB/s, {spread(ratios)} times one node")
+        limits = [rate * 1e6 / NODE_BYTES_PER_SECOND for rate in rates]
+        print(
+            f"{name}: {spread(rates)} MB/s, {spread(ratios)} times one node, {spread(limits)} times its limit"
+        )
 
 
-def train(locations: list[str], victim: int = 0, sign: int = 0) -> tuple[list[int], float, float]:
-    """Each batch's checksum, the longest wait after the second, and the samples a second from then on."""
+def train(locations: list[str], victim: int = 0, sign: int = 0) -> tuple[list[int], float, float, int]:
+    """The checksums; the longest wait, and the samples a second, after the second; and the retries."""
     sums, times = [], []
     with sk.Loader(sk.open(locations), FIELDS, batch_size=BATCH_SIZE, shuffle=True) as loader:
         for batch in loader:
@@ -165,8 +173,9 @@ def train(locations: list[str], victim: int = 0, sign: int = 0) -> tuple[list[in
             sums.append(int(batch["video"].view(np.uint64).sum()))
             if len(sums) == 2 and sign:
                 os.kill(victim, sign)
+        retries = loader.stats()["retries"]
     waits = np.diff(times[1:])
-    return sums, waits.max(), len(waits) * BATCH_SIZE / waits.sum()
+    return sums, waits.max(), len(waits) * BATCH_SIZE / waits.sum(), retries
 
 
 def losses(options: argparse.Namespace, cluster: Cluster) -> None:
@@ -183,11 +192,11 @@ def losses(options: argparse.Namespace, cluster: Cluster) -> None:
             ("a node killed", signal.SIGKILL),
         ]:
             victim = cluster.servers[1].process.pid
-            sums, wait, rate = apart(train, urls, victim, sign)
+            sums, wait, rate, retries = apart(train, urls, victim, sign)
             os.kill(victim, signal.SIGCONT)
             lost = len(expected) - sum(own == right for own, right in zip(sums, expected, strict=False))
             print(f"{fault}: {lost} of {len(expected)} batches lost or changed,", end=" ")
-            print(f"longest wait {wait:.2f} s, {rate:.0f} samples/s")
+            print(f"longest wait {wait:.2f} s, {rate:.0f} samples/s, {retries} retries")
     del cluster.servers[1]
 
 
@@ -239,7 +248,7 @@ def mount(options: argparse.Namespace, cluster: Cluster) -> None:
                 folder,
                 "-f",
                 "-o",
-                f"ro,use_path_request_style,compat_dir,url={endpoint}",
+                f"ro,use_path_request_style,url={endpoint}",
             ],
             "rclone": ["rclone", "mount", remote, folder, "--read-only", "--config", ""],
         }
