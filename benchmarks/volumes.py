@@ -275,7 +275,7 @@ def mount(options: argparse.Namespace, cluster: Cluster) -> None:
         for title, endpoint, measure in [
             ("a file of 512 MiB, in MB/s", s3.endpoint, lambda: rate_of_file(folder / "large")),
             ("files of 100 kB a second, 20 ms away", far.endpoint, small_files),
-            ("random reads of 4 KiB a second, 20 ms away", far.endpoint, random_reads),
+            ("random reads of 4 KiB a second", s3.endpoint, random_reads),
         ]:
             rates: dict[str, list[float]] = {}
             for number in range(options.rounds):
