@@ -11,11 +11,9 @@
 #include <optional>
 
 #include "mount/errands.h"
+#include "mount/fuse.h"
 #include "mount/tree.h"
 #include "stoker/mount.h"
-
-struct fuse_args;
-struct fuse_session;
 
 namespace stoker {
 

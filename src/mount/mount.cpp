@@ -206,7 +206,7 @@ class Mount::Session {
   Descriptor stop_;
   std::unique_ptr<FileSystem> files_;
   std::unique_ptr<fuse_session, Unmount> session_;
-  fuse_buf request_{};
+  fuse_buf request_{};  // NOLINT(bugprone-invalid-enum-default-initialization): no flags.
 };
 
 Mount::Mount(std::shared_ptr<const Storage> storage, const std::string& location,

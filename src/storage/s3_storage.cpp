@@ -31,7 +31,7 @@ std::string xml_escaped(std::string_view text) {
 // Keys are UTF-8. MinIO answers any other with a complaint about the signature.
 bool can_be_key(std::string_view text) {
   return utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), nullptr,
-                            0, {}) >= 0;
+                            0, UTF8PROC_STABLE) >= 0;
 }
 
 // An object of one part is a single PUT. Otherwise parts go out while the next is being written.
