@@ -388,6 +388,13 @@ def test_the_explanation_leaves_no_argument_out(ask):
     assert facts["batch"]["a"]["shape"] == list(batch["a"].shape) and facts["batch"]["c"]["list"]
 
 
+def test_shapes_that_vary_are_pointed_out_where_the_trial_did_not_mix_them(ask):
+    status, printed, _ = ask(with_video(ops=[]) | {"batch_size": 1}, options=["--attempts", 1])
+    assert status == 0 and "[1, 4, 3, varying, varying]" in printed and "differ in shape" in printed
+    _, printed, _ = ask(with_video(ops=[]) | {"collate": "pad"}, options=["--force"])
+    assert "[3, 4, 3, varying, varying]" in printed and "differ in shape" not in printed
+
+
 def test_bad_files_are_not_held_against_the_model(ask, data):
     shutil.copytree(data.parent, "set")
     Path("set/0.mp4").write_bytes(b"broken")

@@ -66,6 +66,11 @@ def notes(trial: Trial, description: str, settings: dict[str, Any]) -> list[str]
             f"{trial.unreadable} of {trial.passed} files tried cannot be read, and will stop the run. "
             "Add {probe: readable} to the filter, or on_error: skip."
         )
+    collate = trial.file.option("collate")
+    for name, value in trial.values.items():
+        mode = collate.get(name) if isinstance(collate, dict) else collate
+        if len(value.shapes) > 1 and not value.is_list and mode != "pad":
+            found.append(f"Samples of {name} differ in shape, and a batch that mixes shapes will fail.")
     used = set(_numbers_in(inline(settings)))
     if unused := [f"{number:g}" for number in dict.fromkeys(_numbers_in(description)) if number not in used]:
         found.append(f"The description has {' and '.join(unused)}, but the file has not.")

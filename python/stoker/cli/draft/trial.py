@@ -172,8 +172,12 @@ def _run(trial: Trial, rows: sk.Dataset) -> None:
             for batch, info in itertools.islice(pipeline.batches(loader), len(rows)):
                 trial.samples += len(info.rows)
                 for name, value in batch.items():
-                    for member in value:
+                    is_media = not isinstance(file.fields[name], str)
+                    for position, member in enumerate(value):
                         dtype, shape, _ = _contents(member)
+                        if is_media and not isinstance(value, list):  # Its own, without the batch's padding.
+                            own_shape = np.asarray(info[name].shape[position])
+                            shape = own_shape.tolist() if own_shape.shape == (len(shape),) else shape
                         seen = trial.values.setdefault(name, Value(dtype, is_list=isinstance(value, list)))
                         seen.shapes += [shape] * (shape not in seen.shapes)
         except (sk.DataError, ValueError) as error:
