@@ -89,6 +89,14 @@ class PipelineFile:
     def framework(self) -> str:
         return str(self._arguments.get("framework", "numpy"))
 
+    @property
+    def uses_nvdec(self) -> bool:
+        return any(isinstance(field, Video) and field.decoder == "nvdec" for field in self.fields.values())
+
+    @property
+    def uses_gpu(self) -> bool:
+        return self.uses_nvdec or str(self.option("device")).startswith("cuda")
+
     def option(self, name: str) -> Any:
         """An argument of `Loader` as the file gives it, or else its default."""
         return self._arguments.get(name, inspect.signature(Loader).parameters[name].default)

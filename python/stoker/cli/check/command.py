@@ -38,6 +38,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
     if job.rank == 0:
         html.check_destination(arguments.html)
     build = pipeline.resolve(arguments.pipeline)
+    if pipeline.is_yaml(arguments.pipeline) and PipelineFile.read(arguments.pipeline).uses_gpu:
+        job.take_own_gpu()
     expected, step = _expected(arguments), _step(arguments)
     served = serving.preprocessing_of(arguments.serving) if arguments.serving is not None else None
 

@@ -34,6 +34,11 @@ class Job:
                 f"stoker-check-{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}", store
             )
 
+    def take_own_gpu(self) -> None:
+        """As a training script does. Otherwise all the ranks of a machine would measure its first GPU."""
+        if self.size > 1 and (cuda := importlib.import_module("torch").cuda).is_available():
+            cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % cuda.device_count())
+
     def gather(self, own: Any, more_seconds: float = 0) -> list[Any]:
         """Each rank's value, once all have given one."""
         if self.size == 1:
