@@ -26,6 +26,8 @@ RUN --mount=from=build,source=/wheel,target=/wheel \
  && /opt/stoker/bin/pip install --no-cache-dir $PACKAGES "$(echo /wheel/*.whl)[$EXTRAS]" \
  && useradd --uid 1000 --create-home stoker
 ENV PATH=/opt/stoker/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility,video
+# Where GKE's device plugin mounts the driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 1000
 WORKDIR /home/stoker
 CMD ["stoker", "--help"]

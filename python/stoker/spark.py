@@ -226,7 +226,6 @@ def check(
     check_spark(session)
     if not len(data):
         raise Error("there is nothing to pack: the data has no rows")
-    dest = os.fsdecode(dest)
     store = data._storages[0] if storage is None else native_storage(storage)
     sample = data.pinned().take(np.linspace(0, len(data) - 1, min(len(data), _ROWS_CHECKED), dtype=np.int64))
     expected = {column: sample.probe(column)["error"].tolist() for column in columns}
@@ -237,18 +236,16 @@ def check(
                 f"the driver reads none of {counted(len(errors), 'file')}, such as {place}: {errors[0]}"
             )
     request = _request(settings or {}, store)
-    Job(
-        sample, dest, request
-    )  # It refuses a folder that holds something else, or a pack with other settings.
+    # It refuses a folder that holds something else, or a pack with other settings. Its path is a whole one.
+    dest = Job(sample, os.fsdecode(dest), request).dest
 
     mark = _core.join_location(dest, f".stoker-check-{secrets.token_hex(8)}")  # A pack overlooks such names.
     payload = pickled((sample, expected, request, mark))
     with context_of(session) as context:
         _write(store, mark, b"driver")
         try:
-            context.parallelize([0], 1).map(
-                int
-            ).collect()  # Until an executor has come, the slots are not known.
+            # Until an executor has come, the slots are not known.
+            context.parallelize([0], 1).map(int).collect()
             hosts = run_tasks(context, "stoker: checking", _check_executor, [(payload,)] * slots_of(context))
         finally:
             _remove(store, mark)

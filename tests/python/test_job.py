@@ -3,11 +3,13 @@
 import ast
 import json
 import re
+import runpy
 import shutil
 import subprocess
 import sys
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import deltalake
 import numpy as np
@@ -210,6 +212,100 @@ def test_a_store_has_one_name(job, tmp_path, source, store):
     assert json.loads(declared) == {store: 1000}
 
 
+@pytest.mark.parametrize("has_torch", [True, False])
+def test_a_pipeline_for_gpus_is_tried_without_one(job, tmp_path, numbered, monkeypatch, has_torch):
+    if not has_torch:
+        monkeypatch.setitem(sys.modules, "torch", None)
+    fields = {"video": FIELDS["video"] | {"decoder": "nvdec", "dtype": "bfloat16"}}
+    manifest = write_manifest(tmp_path / "a.csv", numbered)
+    pipeline = write_pipeline(tmp_path / "a.yaml", manifest, fields=fields, device="cuda", framework="torch")
+    assert constants_of(job("spark", pipeline).out)["MEDIA"] == ["path"]
+    manifests = manifests_of(job, pipeline)
+    there = yaml.safe_load(mounted(manifests, tmp_path).read_text())
+    assert (there["fields"], there["device"], there["framework"]) == (fields, "cuda", "torch")
+    for container in pod_of(manifests)["initContainers"] + pod_of(manifests)["containers"]:
+        _, variables = command_and_variables(container, {"status.podIP": "::1"})
+        assert variables["NVIDIA_DRIVER_CAPABILITIES"] == "compute,utility,video"
+
+
+@pytest.mark.parametrize(
+    ("keys", "gpus", "words"),
+    [
+        ({"device": "cuda"}, 1, "needs framework: torch"),
+        ({"device": "cuda", "framework": "torch"}, 0, "--gpus is 0"),
+        ({"fields": {"video": FIELDS["video"] | {"decoder": "nvdec"}}}, 0, "--gpus is 0"),
+        ({"device": "cuda:0", "framework": "torch"}, 8, "so that each rank has its own"),
+        ({"device": "cuda:1", "framework": "torch"}, 1, "so that each rank has its own"),
+    ],
+)
+def test_a_device_that_the_pods_could_not_use_makes_no_job(job, tmp_path, keys, gpus, words):
+    pipeline = write_pipeline(tmp_path / "a.yaml", "a.csv", **keys)
+    ran = job("k8s", pipeline, *QUICK, "--offline", f"--gpus={gpus}", "--", "t.py")
+    assert ran.status and not ran.out and words in ran.err
+
+
+def test_each_rank_of_the_gate_takes_its_own_gpu(tmp_path, monkeypatch):
+    import torch
+
+    taken = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
+    monkeypatch.setattr(torch.cuda, "set_device", taken.append)
+    monkeypatch.setattr(
+        torch.distributed, "rendezvous", lambda *_, **__: iter([[torch.distributed.HashStore()]])
+    )
+    for name, value in {
+        "MASTER_ADDR": "127.0.0.1",
+        "WORLD_SIZE": "8",
+        "RANK": "7",
+        "LOCAL_RANK": "3",
+    }.items():
+        monkeypatch.setenv(name, value)
+    for device, wanted in [("cpu", []), ("cuda", [3])]:
+        pipeline = write_pipeline(tmp_path / "a.yaml", "missing.csv", device=device, framework="torch")
+        assert (main(["check", str(pipeline)]), taken) == (1, wanted)
+
+
+def test_pods_are_given_what_a_volumes_nodes_need(job, tmp_path, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9")  # Only written down.
+    monkeypatch.delenv("AWS_ENDPOINT_URL_S3", raising=False)
+    file = tmp_path / "fast.volume"
+    pipeline = write_pipeline(tmp_path / "a.yaml", f"volume://{file}/clips/a.json")
+
+    def made(*nodes):
+        file.write_text(json.dumps({"stoker_volume": 1, "nodes": [{"location": node} for node in nodes]}))
+        options = "--offline", "--json", "--bandwidth=1kB/s", f"--volume=home:{tmp_path}"
+        facts = job("k8s", pipeline, *QUICK, *options, "--", "t.py").facts
+        declared = of_kind(facts["manifests"], "Job")["metadata"]["annotations"]["stoker/bytes-per-second"]
+        assert list(json.loads(declared)) == [f"volume://{file}"]
+        container = pod_of(facts["manifests"])["initContainers"][0]
+        endpoint = command_and_variables(container)[1].get("AWS_ENDPOINT_URL")
+        return (
+            [note.split()[2] for note in facts["notes"] if "--volume" in note],
+            endpoint,
+            "envFrom" in container,
+        )
+
+    assert made("beside", "/mnt/node1") == (["/mnt/node1"], None, False)
+    assert made("beside", "s3://nodes/1") == ([], "http://127.0.0.1:9", True)
+
+
+def test_notes_name_a_bundle_that_pods_lack_and_a_filter_that_each_would_repeat(job, tmp_path):
+    data = {"source": "s3://clips/a.csv", "storage": {"ca_bundle": "ca.pem"}}
+    pipeline = write_pipeline(tmp_path / "a.yaml", data, filter=[{"probe": "duration", "min": 2}])
+    said = job("k8s", pipeline, *QUICK, "--offline", "--", "t.py").err
+    assert f"pods see {tmp_path}/ca.pem only if" in said and "every rank probes every file" in said
+    assert "probes" not in job("k8s", pipeline, *QUICK, "--offline", "--argo=s3://packs/a", "--", "t.py").err
+
+
+def test_a_secret_is_refused_however_it_would_be_escaped(job, pipeline, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "pa$$word\\1")
+    ran = job("k8s", pipeline, *QUICK, "--offline", "--", "t.py", "pa$$word\\1")
+    assert (ran.status, ran.out) == (2, "") and "value of AWS_SECRET_ACCESS_KEY" in ran.err
+    reference = "--conf=spark.kubernetes.executor.secretKeyRef.AWS_SECRET_ACCESS_KEY=aws:secret"
+    assert manifests_of(job, pipeline, "--offline", "--argo=s3://packs/a", f"--spark-option={reference}")
+
+
 def test_benchs_own_output_serves_as_figures(job, pipeline, tmp_path, capsys):
     assert main(["bench", pipeline, "--seconds=0.05", "--json"]) == 0
     (tmp_path / "bench.json").write_text(bench := capsys.readouterr().out)
@@ -307,6 +403,14 @@ def test_the_program_holds_text_as_text_and_calls_only_public_names(job, tmp_pat
     assert not re.search(r"\._[a-z]", code)
 
 
+def test_the_program_has_its_session_before_it_opens_the_source(job, tmp_path, monkeypatch, capsys):
+    job("spark", write_pipeline(tmp_path / "a.yaml", "missing.csv"), "--offline", "-o", "prepare.py")
+    monkeypatch.setitem(sys.modules, "pyspark.sql", sql := mock.MagicMock())
+    monkeypatch.setattr(sys, "argv", ["prepare.py", "pack"])
+    assert runpy.run_path("prepare.py")["main"]() == 1 and "missing.csv" in capsys.readouterr().err
+    sql.SparkSession.builder.appName().config().getOrCreate.assert_called_once()
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
@@ -317,6 +421,8 @@ def test_the_program_holds_text_as_text_and_calls_only_public_names(job, tmp_pat
         ("k8s P --image=a --schedule=@daily -- t.py", 2, "--schedule needs --argo"),
         ("k8s P --image=a --argo=pack -- t.py", 2, "would go with its pod"),
         ("k8s P --image=a --env=HF_TOKEN=x -- t.py", 2, "name a Secret with --secret"),
+        ("k8s P --image=a --env=PGPASSWORD=x -- t.py", 2, "name a Secret with --secret"),
+        ("k8s P --image=a --argo=s3://a --spark-option=--conf=fs.s3a.secret.key=x -- t.py", 2, "no secret"),
         ("k8s P --image=a --volume=a:/stoker/files -- t.py", 2, "is taken"),
         ("k8s P --image=a --store-limit=10Gb -- t.py", 2, "not a rate in bytes"),
         ("k8s P --image=a --memory=64 -- t.py", 2, "with a unit"),

@@ -125,6 +125,13 @@ def test_a_submitted_job_gets_pods_that_hold_its_text(k8s, cluster):
     assert failures(again)["dry_run"] == "there is a Job train already" and again["submitted"] == []
 
 
+def test_objects_of_the_jobs_name_that_are_not_stokers_are_left_alone(k8s, cluster):
+    add_nodes(cluster)
+    cluster.create("v1", "Service", "train", spec={"clusterIP": "None", "selector": {"app": "theirs"}})
+    assert failures(k8s("--submit")) == {"dry_run": "there is a Service train already, which is not Stoker's"}
+    assert cluster.get("service", "train")["spec"]["selector"] == {"app": "theirs"}
+
+
 def test_a_quota_that_holds_one_pod_but_not_two_is_caught(k8s, cluster):
     add_nodes(cluster)
     cluster.create("v1", "ResourceQuota", "gpus", spec={"hard": {"requests.nvidia.com/gpu": "1", "cpu": "4"}})
@@ -244,6 +251,8 @@ def test_argos_own_models_and_the_server_accept_the_workflow(k8s, job, cluster):
     assert failures(k8s("--check", *options))["dry_run"] == "the cluster has no Argo Workflows"
     cluster.kubectl("label", "nodes", "--all", "pool=")
     cluster.install_argo_kinds()
+    cluster.kubectl("create", "role", "train", "--verb=get", "--resource=pods")
+    assert "a Role train already, which is not" in failures(k8s("--submit", *options))["dry_run"]
     for more in (["--name=once"], ["--name=" + "n" * 40, "--schedule=0 2 * * *", "--timezone=Europe/Paris"]):
         facts = k8s("--submit", *options, *more, script=["train.py", *AWKWARD])
         assert not failures(facts) and len(facts["submitted"]) == 5

@@ -157,6 +157,7 @@ def test_the_check_names_what_executors_lack(spark, tmp_path, numbered, s3, monk
     # Paths that are another folder in each process, as a mount that only the driver has.
     (tmp_path / "0.mp4").write_bytes(numbered[0].read_bytes())
     monkeypatch.chdir(tmp_path)
+    assert stoker.spark.check(spark, data, "relative")
     with pytest.raises(sk.Error, match="the destination is not the driver's"):
         stoker.spark.check(spark, data, "/proc/self/cwd/pack")
     local = sk.open(["/proc/self/cwd/0.mp4"])

@@ -72,6 +72,12 @@ class Cluster:
         """Reads nothing of it, as befits a Secret."""
         return bool(self._ask("get", kind, name, "--ignore-not-found", "--output=name"))
 
+    def existing(self, manifests: str) -> list[Object]:
+        """The objects that applying these would change."""
+        reply = self._ask("get", "--ignore-not-found", "--output=json", "--filename=-", text=manifests)
+        found = json.loads(reply or '{"items": []}')
+        return list(found.get("items", [found]))
+
     @functools.cached_property
     def has_argo(self) -> bool:
         return "argoproj.io/v1alpha1" in self._run("api-versions").split() and "workflows.argoproj.io" in (

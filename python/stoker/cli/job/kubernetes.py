@@ -25,7 +25,8 @@ from stoker.cli.job.yaml_text import Block, document
 from stoker.cli.outcome import JobError, Outcome, UsageError
 
 _PLACE_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION")
-_SECRET_VARIABLE = re.compile(r"(^|_)(SECRET|PASSWORD|PASSWD|TOKEN|KEY|APIKEY)(_ID)?$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(SECRET|PASSWORD|PASSWD|TOKEN|(^|[_.]|API|ACCESS)KEY)(_ID)?$", re.IGNORECASE)
+_DRIVER_CAPABILITIES = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility,video"}
 _OWN_PATHS = ("/stoker", "/dev/shm")
 _MOST_CONFIG_MAP_BYTES = 128 << 10  # `kubectl apply` keeps an escaped copy in an annotation of 256 KiB.
 _MOST_RANKS_PER_NODE = 64
@@ -34,6 +35,9 @@ _MOST_RANKS_PER_NODE = 64
 def run(arguments: argparse.Namespace) -> Outcome:
     _check_usage(arguments)
     pipeline = Portable(arguments.pipeline)
+    _check_device(arguments, pipeline)
+    # Before they are escaped for YAML and Kubernetes.
+    pipeline.refuse_secrets_in("\n".join([*arguments.passed_on, *arguments.env, *arguments.spark_option]))
     files.check_destination(arguments.output, apart_from=arguments.pipeline)
     cluster = Cluster(arguments.context, arguments.namespace) if arguments.check or arguments.submit else None
     measured = sizing.Measured.from_bench(arguments.measured) if arguments.measured else None
@@ -95,10 +99,27 @@ def _check_usage(arguments: argparse.Namespace) -> None:
     if arguments.memory is not None and arguments.memory < 2**26:
         raise UsageError("--memory is too little for any pod; give it with a unit, as in 64GiB")
     for name, _, value in (setting.partition("=") for setting in arguments.env):
-        if _SECRET_VARIABLE.search(name) or without_secrets(value) != value:
+        if _SECRET_NAME.search(name) or without_secrets(value) != value:
             raise UsageError(f"--env {name}: a manifest may hold no secret; name a Secret with --secret")
+    for option in arguments.spark_option:
+        name, _, value = option.removeprefix("--conf=").partition("=")
+        if value and _SECRET_NAME.search(name) and not re.search(r"\.(secretKeyRef|secrets)\.", name):
+            raise UsageError(
+                f"--spark-option {name}: a manifest may hold no secret; name a Secret with --secret"
+            )
     for text in [*arguments.passed_on, *arguments.env, *arguments.volume, *arguments.spark_option]:
         _require_unicode(text)
+
+
+def _check_device(arguments: argparse.Namespace, pipeline: Portable) -> None:
+    """The dry run is on the CPU, so these would show only in the pods' gate."""
+    file, device = pipeline.file, str(pipeline.file.option("device"))
+    if file.uses_gpu and not arguments.gpus:
+        raise UsageError(f"{pipeline.path} needs a GPU for its device or decoder, but --gpus is 0")
+    if device.startswith("cuda") and file.framework != "torch":
+        raise JobError(f"{pipeline.path}: device: {device} needs framework: torch in the file")
+    if device.startswith("cuda") and device != "cuda" and (device, arguments.gpus) != ("cuda:0", 1):
+        raise JobError(f"{pipeline.path}: write device: cuda and not {device}, so that each rank has its own")
 
 
 def _require_unicode(text: str) -> None:
@@ -119,7 +140,8 @@ class _Plan:
         self._dest_storage = stores.storage_of_destination(pipeline, arguments.dest_option)
         self._source_media = stores.media_of(pipeline)
         self._media = [(self._dest, self._dest_storage.get("endpoint"))] if self._dest else self._source_media
-        self._locations = [*pipeline.file.sources, *(at for at, _ in self._source_media + self._media)]
+        media = (at for at, _ in self._source_media + self._media)
+        self._locations = stores.behind([*pipeline.file.sources, *media])
         for text in [pipeline.shown, *pipeline.places, self._dest or ""]:
             _require_unicode(text)
         self._volumes = self._mounts()
@@ -235,6 +257,8 @@ class _Plan:
     def _variables(self) -> dict[str, str]:
         """Pods must reach the store that the dry run did."""
         given = dict(setting.split("=", 1) for setting in self._arguments.env)
+        if self._pipeline.file.uses_nvdec:  # Without `video`, a container gets no libnvcuvid.
+            given = _DRIVER_CAPABILITIES | given
         if not any(map(stores.is_s3, self._locations)):
             return given
         names = _PLACE_VARIABLES[2:] if stores.endpoint_in(given) else _PLACE_VARIABLES
@@ -243,8 +267,9 @@ class _Plan:
 
     def _note_what_pods_lack(self) -> None:
         pipeline, notes = self._pipeline, self._pipeline.notes
+        settings = [self._dest_storage, *(source.get("storage", {}) for source in pipeline.sources)]
         local = [at for at in self._locations if at.startswith(("/", "file://"))]
-        local += filter(None, map(stores.volume_file_of, self._locations))
+        local += [storage["ca_bundle"] for storage in settings if storage.get("ca_bundle")]
         if unmounted := [at for at in local if not stores.store_of(at, None, self._volumes)]:
             if self._dest in unmounted:
                 raise UsageError(f"--argo {self._dest}: a pack there would go with its pod; mount a --volume")
@@ -255,6 +280,8 @@ class _Plan:
         for endpoint in {own or usual for at, own in self._source_media + self._media if stores.is_s3(at)}:
             if endpoint and urlsplit(endpoint).hostname in ("localhost", "127.0.0.1", "::1"):
                 notes.append(f"in a pod, {endpoint} is the pod itself; give --env AWS_ENDPOINT_URL=URL")
+        if not self._dest and any(condition.probe for condition in pipeline.file.filter):
+            notes.append("for the filter, every rank probes every file at each start; --argo does that once")
         if pipeline.keys:
             if any(keys != pipeline.keys[0] for keys in pipeline.keys):
                 raise JobError(f"{pipeline.path}: its sources have different keys, and a pod has one set")

@@ -45,7 +45,8 @@ class Preflight:
         self._cluster, self._training, self._text, self._node_limit = cluster, training, text, node_limit
         self._top: Object = list(yaml.safe_load_all(text))[-1]
         is_job = self._top["kind"] == "Job"
-        self._steps = [] if is_job else argo.manifests_within(self._top, f"{training.name}-1700000000")
+        run = f"{training.name}-1700000000" if self._top["kind"] == "CronWorkflow" else training.name
+        self._steps = [] if is_job else argo.manifests_within(self._top, run)
         self._template = (self._top if is_job else yaml.safe_load(self._steps[-1]))["spec"]["template"]
         self._pod: Object = self._template["spec"]  # Until the server has added its defaults.
         self._quota_refusal: str | None = None
@@ -69,18 +70,14 @@ class Preflight:
             return Finding("not_run" if error.is_forbidden else "fail", str(error))
 
     def _dry_run(self) -> Finding:
-        cluster, name, kind = self._cluster, self._training.name, self._top["kind"]
+        cluster, name = self._cluster, self._training.name
         if self._steps and not cluster.has_argo:
             return Finding("fail", "the cluster has no Argo Workflows", "Install them, or leave out --argo.")
-        resource = f"{kind.lower()}s.{'argoproj.io' if self._steps else 'batch'}"
+        whole = "---\n".join([self._text, *self._steps])
         try:
-            # Applying would not run it again. A schedule may be changed.
-            if kind != "CronWorkflow" and cluster.has(resource, name):
-                remedy = (
-                    f"Give another --name, or run: kubectl -n {cluster.namespace} delete {resource} {name}"
-                )
-                return Finding("fail", f"there is a {kind} {name} already", remedy)
-            names = cluster.apply("---\n".join([self._text, *self._steps]), dry_run=True)
+            if clash := next(filter(None, map(_clash_with, cluster.existing(whole))), None):
+                return clash
+            names = cluster.apply(whole, dry_run=True)
         except RefusedError as error:
             return Finding("fail", str(error))
 
@@ -266,6 +263,18 @@ class Preflight:
         summary = f"only {places} of {counted(count, 'pod')} would fit, where each {each}"
         remedy = "Give a smaller --cache, choose other nodes, or wait for the others."
         return Finding("fail", "; ".join([summary, *crowded[:_MOST_NAMED]]), remedy)
+
+
+def _clash_with(thing: Object) -> Finding | None:
+    kind, head = thing["kind"], thing["metadata"]
+    summary = f"there is a {kind} {head['name']} already"
+    if declared.JOB not in head.get("labels", {}):
+        return Finding("fail", f"{summary}, which is not Stoker's", "Give another --name.")
+    if kind not in ("Job", "Workflow"):  # Applying would not run these again. The others may be changed.
+        return None
+    resource = f"{kind.lower()}s.{thing['apiVersion'].partition('/')[0]}"
+    command = f"kubectl -n {head['namespace']} delete {resource} {head['name']}"
+    return Finding("fail", summary, f"Give another --name, or run: {command}")
 
 
 def _size(node: Object) -> Amounts:

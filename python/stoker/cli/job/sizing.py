@@ -1,9 +1,10 @@
 """What a training pod asks for, from a dry run of its pipeline."""
 
+import importlib.util
 import json
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 import stoker as sk
 from stoker import _core
+from stoker._fields import Field
 from stoker._wording import byte_size
 from stoker.cli.bench import peak_memory_bytes
 from stoker.cli.feed import Feed, endless
@@ -61,11 +63,25 @@ class Measured:
 
 
 def _loader(pipeline: Portable, forgiving: bool) -> sk.Loader:
-    """Without the cache, which would hide what the store must give, and without the cluster's device."""
+    """Without the cache, which would hide what the store must give, and without what only the cluster has."""
+    file = pipeline.file
     overrides: dict[str, Any] = {"data": pipeline.data, "rank": 0, "world_size": 1, "cache": None}
-    if "device" in pipeline.tree:
+    if file.uses_gpu:
         overrides["device"] = "cpu"
-    return pipeline.file.loader(**overrides, **({"on_error": "skip"} if forgiving else {}))
+    if lacks_framework := importlib.util.find_spec(file.framework) is None:
+        overrides["framework"] = "numpy"
+    fields = {name: _for_this_machine(field, lacks_framework) for name, field in file.fields.items()}
+    if fields != file.fields:  # A mistake in an overridden key would lose its line.
+        overrides["fields"] = fields
+    return file.loader(**overrides, **({"on_error": "skip"} if forgiving else {}))
+
+
+def _for_this_machine(field: Field, lacks_framework: bool) -> Field:
+    if isinstance(field, sk.Video):
+        field = replace(field, decoder="cpu")
+    if lacks_framework and isinstance(field, sk.Video | sk.Image) and field.dtype == "bfloat16":
+        field = replace(field, dtype="float16")  # Of the same size, and NumPy has it.
+    return field
 
 
 def try_a_batch(pipeline: Portable) -> None:

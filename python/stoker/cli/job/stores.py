@@ -2,10 +2,10 @@
 
 import collections
 import contextlib
+import json
 import os
-import re
-from collections.abc import Mapping
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -30,8 +30,29 @@ def is_s3(location: str) -> bool:
 
 
 def volume_file_of(location: str) -> str | None:
-    found = re.match(r"volume://(/.*?\.json)(/|$)", location)
-    return found[1] if found else None
+    """The first part of the path that is a file; or, if this machine has none, that is named like one."""
+    if not location.startswith("volume:///"):
+        return None
+    path = PurePosixPath(location.removeprefix("volume://"))
+    parts = [str(part) for part in reversed([path, *path.parents])]
+    return next(filter(os.path.isfile, parts), next((one for one in parts if one.endswith(".json")), None))
+
+
+def behind(locations: Iterable[str]) -> list[str]:
+    """What a machine must reach to read them. For a Stoker volume, that is its file and its nodes."""
+    files = {location: volume_file_of(location) for location in locations}
+    places = [location for location, file in files.items() if not file]
+    for file in dict.fromkeys(filter(None, files.values())):
+        places += [file, *_nodes_of(file)]
+    return places
+
+
+def _nodes_of(file: str) -> list[str]:
+    try:
+        nodes = [node["location"] for node in json.loads(Path(file).read_bytes())["nodes"]]
+        return [node if "://" in node else os.path.join(os.path.dirname(file), node) for node in nodes]
+    except (OSError, ValueError, KeyError, TypeError):
+        return [f"volume://{file}"]  # They may be anywhere.
 
 
 def endpoint_in(variables: Mapping[str, str]) -> str | None:
@@ -61,9 +82,8 @@ def media_of(pipeline: Portable) -> list[tuple[str, str | None]]:
     if data := pipeline.data:
         for row in np.linspace(0, len(data) - 1, min(len(data), _ROWS_SAMPLED), dtype=np.int64).tolist():
             for column in pipeline.media_columns:
-                with contextlib.suppress(
-                    sk.DataError, IndexError, ValueError
-                ):  # A blank, or bytes in memory.
+                # A blank, or bytes in memory.
+                with contextlib.suppress(sk.DataError, IndexError, ValueError):
                     found.append((data.locate(row, column), endpoints[data.sources[row]]))
     return found or list(zip(pipeline.places, endpoints, strict=True))
 
