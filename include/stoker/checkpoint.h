@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "stoker/array.h"
@@ -104,6 +105,8 @@ class Saving {
  private:
   friend class TensorSaver;
   struct State;
+  explicit Saving(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
   std::shared_ptr<State> state_;
 };
 

@@ -124,9 +124,10 @@ class Writer(_Folder, StorageWriter, AsyncStager):
         if self._shard_bytes == 0:
             raise ValueError("shard_size must be more than 0")
         self._next: _core.NextGeneration | None = None
+        self._was_sent = False  # To the process that `dcp.async_save` may use in place of a thread.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_next": None}
+        return {**self.__dict__, "_next": None, "_was_sent": True}
 
     def stage(self, state_dict: dict[str, Any]) -> dict[str, Any]:
         """The snapshot that `dcp.async_save` pauses for. Its memory is kept for the next."""
@@ -175,8 +176,11 @@ class Writer(_Folder, StorageWriter, AsyncStager):
                     if math.prod(chunk.sizes) == 0:
                         continue
                     assert isinstance(tensor, torch.Tensor)
-                    if tuple(tensor.shape) != tuple(chunk.sizes):
-                        raise ValueError(f"the planner gave {name!r} another shape than it planned")
+                    if (tensor.shape, tensor.dtype) != (
+                        tuple(chunk.sizes),
+                        item.tensor_data.properties.dtype,
+                    ):
+                        raise ValueError(f"the planner gave {name!r} another shape or dtype than it planned")
                     views.append(view_of(chunk_key(name, chunk.offsets, chunk.sizes), _storable(tensor)))
                     stored.append((item, tensor.nbytes, ("chunk", tuple(chunk.offsets), tuple(chunk.sizes))))
                     continue
@@ -230,7 +234,7 @@ class Writer(_Folder, StorageWriter, AsyncStager):
         try:
             yield
         except Exception as error:
-            if threading.current_thread() is not threading.main_thread():
+            if self._was_sent or threading.current_thread() is not threading.main_thread():
                 print_failure(self._url, error)
             raise
 

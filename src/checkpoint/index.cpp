@@ -148,27 +148,43 @@ bool stays_within_folder(std::string_view name) {
          fmt::format("/{}/", name).find("/../") == std::string::npos;
 }
 
+// Its name saves a store the question.
+bool is_plainly_a_file(std::string_view location) {
+  const std::string_view path = without_query(location);
+  return is_remote(location) && (path.ends_with(kFileSuffix) || path.ends_with(".json"));
+}
+
+// A store may let its objects be read, and nothing be listed.
+std::optional<std::vector<Storage::Entry>> list_if_folder(const Storage& storage,
+                                                          const std::string& location) {
+  if (is_plainly_a_file(location) || is_web(location)) return std::nullopt;
+  try {
+    return storage.list(location);
+  } catch (const AccessRefused&) {
+    return std::nullopt;
+  }
+}
+
 }  // namespace
 
 FoundTensors find_tensor_files(const Storage& storage, const std::string& location) {
+  if (const auto entries = list_if_folder(storage, location))
+    return find_in_folder(storage, location, *entries);
   const std::string_view path = without_query(location);
-  // A store may let its objects be read, and nothing be listed.
-  if (!is_remote(location) || !(path.ends_with(kFileSuffix) || path.ends_with(".json"))) {
-    std::optional<std::vector<Storage::Entry>> entries;
-    try {
-      if (!is_web(location)) entries = storage.list(location);
-    } catch (const AccessRefused&) {
-      entries.reset();
-    }
-    if (entries) return find_in_folder(storage, location, *entries);
-    if (is_remote(location) && path == location) {
-      if (std::string index = join_location(location, kModelIndex); open_if_there(storage, index))
-        return {.index = std::move(index)};
-      if (std::string file = join_location(location, "model.safetensors"); open_if_there(storage, file))
-        return {.files = {std::move(file)}};
-    }
+  if (is_remote(location) && !is_plainly_a_file(location) && path == location) {
+    if (std::string index = join_location(location, kModelIndex); open_if_there(storage, index))
+      return {.index = std::move(index)};
+    if (std::string file = join_location(location, "model.safetensors"); open_if_there(storage, file))
+      return {.files = {std::move(file)}};
   }
   return path.ends_with(".json") ? FoundTensors{.index = location} : FoundTensors{.files = {location}};
+}
+
+void check_no_folder(const Storage& storage, const std::string& location) {
+  if (!list_if_folder(storage, location)) return;
+  throw StorageError(
+      fmt::format("{}: was not written, because it is a folder; name a file, or give a shard size",
+                  without_secrets(location)));
 }
 
 std::map<std::string, std::string> read_index(const ByteSource& index, const std::string& location) {

@@ -33,6 +33,9 @@ struct FoundTensors {
 };
 /// A location that is no folder is taken for a file, whether or not it is there. Throws DataError.
 FoundTensors find_tensor_files(const Storage& storage, const std::string& location);
+/// Throws StorageError if that takes it for a folder. A store may have a file of the same name, which no load
+/// would find.
+void check_no_folder(const Storage& storage, const std::string& location);
 
 /// The location of each tensor's file. Throws DataError.
 std::map<std::string, std::string> read_index(const ByteSource& index, const std::string& location);

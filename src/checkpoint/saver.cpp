@@ -133,7 +133,7 @@ std::string destination_of(std::string location, bool sharded) {
   if (location.empty()) throw std::invalid_argument("the place to save to is empty");
   if (!is_url(location)) location = std::filesystem::absolute(location).string();
   if (location.ends_with(kIndexSuffix) && sharded) return location;
-  if (location.ends_with(".json") || (sharded && location.ends_with(".safetensors"))) {
+  if (location.ends_with(".json") || location.ends_with(sharded ? ".safetensors" : "/")) {
     throw std::invalid_argument(
         fmt::format("{}: a save with a shard size goes to a folder or to NAME{}, and one without to a file "
                     "such as NAME.safetensors",
@@ -148,6 +148,7 @@ void write(const std::string& location, std::span<const NamedTensor> tensors, co
     if (options.shard_bytes) {
       write_sharded(options.storage, location, tensors, options.metadata, *options.shard_bytes);
     } else {
+      check_no_folder(*options.storage, location);
       write_tensor_file(*options.storage, location, tensors, options.metadata);
     }
   } catch (const std::exception& error) {
@@ -284,8 +285,7 @@ Saving TensorSaver::save(const std::string& location, std::span<const NamedTenso
   SnapshotPlan plan(tensors);
   const std::size_t bytes = plan.size();
   const auto& [queue, pool] = parts_->own.get();
-  Saving saving;
-  saving.state_ = std::make_shared<Saving::State>();
+  Saving saving(std::make_shared<Saving::State>());
   const auto place = queue->reserve(bytes);
   try {
     auto job = [copies = std::move(plan).copy(*pool), destination, options = std::move(options),

@@ -436,6 +436,14 @@ def test_it_ends_cleanly(mount_bucket, how):
     assert mount.ended()["dir"] == str(mount.folder)
 
 
+def test_on_a_folder_in_which_python_looks_for_modules(s3, bucket, tmp_path, monkeypatch):
+    s3.put(f"{bucket}/file", b"content")
+    (tmp_path / "mount").mkdir()
+    monkeypatch.chdir(tmp_path / "mount")
+    with mounted(bucket, tmp_path / "mount", environment=s3.environment) as mount:
+        assert (mount / "file").read_bytes() == b"content"
+
+
 def test_in_the_background(s3, bucket, tmp_path):
     s3.put(f"{bucket}/a,b\\c/file", b"content")
     folder = tmp_path / "mount"

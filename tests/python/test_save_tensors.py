@@ -235,6 +235,7 @@ def freed():
         ({"shard_size": 0, "url": "folder"}, ValueError, "more than 0"),
         ({"shard_size": "1GB"}, ValueError, "goes to a folder"),
         ({"url": INDEX}, ValueError, "shard size"),
+        ({"url": "folder/"}, ValueError, "shard size"),
         ({"url": ""}, ValueError, "empty"),
     ],
 )
@@ -329,3 +330,11 @@ def test_a_writer_that_is_overtaken_writes_again(s3, proxy):
     assert rivals == [0]
     assert_same(judged(bucket, f"m/{INDEX}"), mine)
     assert len(names_in(bucket, "m")) == 4
+
+
+def test_a_file_is_not_saved_where_a_folder_would_hide_it(store):  # noqa: F811
+    url, old = f"{store.root}/latest", {"a": noise(3)}
+    sk.save_tensors(url, old, shard_size="1GB", storage=store.storage).wait()
+    with pytest.raises(sk.StorageError, match=r"latest: .*is a folder.*shard size"):
+        sk.save_tensors(url, SMALL, storage=store.storage).wait()
+    assert_same(sk.load_tensors(url, framework="torch", storage=store.storage), old)

@@ -20,7 +20,7 @@ from fault_proxy import s3_error
 from test_distributed import PATIENCE_SECONDS, torchrun
 
 import stoker as sk
-from checkpoints import assert_same, every_kind, model, names_in, noise, store  # noqa: F401
+from checkpoints import assert_same, every_kind, model, names_in, noise, program, store  # noqa: F401
 from stoker.torch_checkpoint import Reader, Writer
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
@@ -173,6 +173,50 @@ def test_a_planner_with_one_buffer_for_all_tensors(tmp_path):
     state = {"a": torch.randn(3), "b": torch.randn(3)}
     saved(state, tmp_path)
     assert_same(loaded(tmp_path, state, Doubling()), {name: 2 * tensor for name, tensor in state.items()})
+
+
+def test_a_cast_that_was_not_planned_does_not_replace_the_checkpoint(tmp_path):
+    class Halving(dcp.DefaultSavePlanner):
+        def transform_object(self, write_item, tensor):
+            return tensor.bfloat16()
+
+    old = {"w": noise(3)}
+    saved(old, tmp_path)
+    with pytest.raises(dcp.CheckpointException, match="'w' another shape or dtype than it planned"):
+        saved({"w": noise(3)}, tmp_path, planner=Halving())
+    assert_same(loaded(tmp_path, old), old)
+
+
+@pytest.mark.slow
+def test_an_asynchronous_save_in_another_process(tmp_path):
+    text = """
+        import socket, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
+        from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType
+        from stoker.torch_checkpoint import Writer
+
+        # A store of torch's own making would listen on every interface.
+        listener = socket.create_server(("127.0.0.1", 0))
+        port = listener.getsockname()[1]
+        os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), DCP_USE_PREFIX_STORE="1")
+        os.environ.update(GLOO_SOCKET_IFNAME="lo")
+        meeting = dist.TCPStore("127.0.0.1", port, 1, True, master_listen_fd=listener.detach())
+        dist.init_process_group("gloo", store=meeting, rank=0, world_size=1)
+        state = {"w": torch.zeros(2_000_000), "step": 0}
+        for url in sys.argv[1:]:
+            saving = dcp.async_save(
+                state, storage_writer=Writer(url), async_checkpointer_type=AsyncCheckpointerType.PROCESS
+            )
+            state["w"] += 1
+            state["step"] += 1
+            print(saving.exception() is None)
+    """
+    (tmp_path / "file").touch()
+    with program(text, tmp_path / "run", tmp_path / "run", tmp_path / "file" / "run") as process:
+        output, errors = process.communicate(timeout=PATIENCE_SECONDS)
+    assert output.split() == ["True", "True", "False"], errors
+    assert f"the save to {tmp_path}/file/run failed" in errors
+    expected = {"w": torch.ones(2_000_000), "step": 1}
+    torch.testing.assert_close(loaded(tmp_path / "run", expected), expected, rtol=0, atol=0)
 
 
 def test_what_cannot_be_loaded_says_why(tmp_path):

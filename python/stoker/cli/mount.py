@@ -1,7 +1,6 @@
 """Show an S3 prefix or a volume as a read-only folder, until it is unmounted."""
 
 import argparse
-import concurrent.futures
 import contextlib
 import datetime
 import functools
@@ -10,6 +9,7 @@ import signal
 import sys
 import syslog
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from stoker import _core
 from stoker._arguments import byte_count
@@ -98,14 +98,16 @@ def _logging(path: str | None, to_syslog: bool) -> Iterator[Log]:
 
 
 def _serve(mount: _core.Mount, announce: Callable[[], None]) -> tuple[int, int, int]:
-    """Serves on another thread, since only the main one runs Python's signal handlers."""
+    """Serves on another thread, since only the main one runs Python's signal handlers.
+
+    Nothing may be imported from here on: DIR can be on `sys.path`, and a look there would never end.
+    """
     caught = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
         caught.append(signal.SIGHUP)
     before = {sign: signal.signal(sign, lambda *_: mount.stop()) for sign in caught}
-    with concurrent.futures.ThreadPoolExecutor(
-        1, initializer=signal.pthread_sigmask, initargs=(signal.SIG_BLOCK, caught)
-    ) as pool:
+    blocking = functools.partial(signal.pthread_sigmask, signal.SIG_BLOCK, caught)
+    with ThreadPoolExecutor(1, initializer=blocking) as pool:
         served = pool.submit(mount.serve)
         try:
             announce()
