@@ -64,6 +64,10 @@ def record_stream(values: Any, stream: Any) -> None:
     def record(value: Any) -> Any:
         if torch is None or not isinstance(value, torch.Tensor) or not value.is_cuda:
             return value
+        if getattr(stream, "device_index", value.get_device()) != value.get_device():
+            raise ValueError(
+                f"the stream is on cuda:{stream.device_index}, the batch on cuda:{value.get_device()}"
+            )
         if not _core.record_stream(value.get_device(), value.data_ptr(), handle):
             value.record_stream(torch.cuda.ExternalStream(handle) if isinstance(stream, int) else stream)
         return value

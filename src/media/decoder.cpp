@@ -10,8 +10,13 @@
 
 #include "base/meter.h"
 #include "media/frame_reader.h"
+#include "media/h264_sequence.h"
 #include "media/limits.h"
 #include "stoker/errors.h"
+
+extern "C" {
+#include <libavutil/hwcontext.h>
+}
 
 namespace stoker {
 namespace {
@@ -44,12 +49,6 @@ const AVCodec& find_hardware_codec(const CodecSetup& setup, const std::string& n
   if (codec == nullptr)
     throw DataError(name, fmt::format("this build of FFmpeg has no NVDEC for {}", codec_name));
   return *codec;
-}
-
-// FFmpeg asks again without it if the card refuses. Its own way on from there would be a second CPU decoder.
-AVPixelFormat surfaces_or_nothing(AVCodecContext*, const AVPixelFormat* offered) {
-  while (*offered != AV_PIX_FMT_NONE && *offered != AV_PIX_FMT_CUDA) ++offered;
-  return *offered;
 }
 
 std::vector<std::unique_ptr<Decoder>>& idle_decoders() {
@@ -104,7 +103,10 @@ Decoder::Decoder(CodecSetup setup, const std::string& name, AVBufferRef* nvdec)
 #endif
   if (nvdec != nullptr) {
     context.hw_device_ctx = allocated(av_buffer_ref(nvdec));
+    context.opaque = this;
     context.get_format = surfaces_or_nothing;
+    // The card adds only AV1's film grain, so that of the others has to be seen.
+    if (setup_.codec_id != AV_CODEC_ID_AV1) context.export_side_data |= AV_CODEC_EXPORT_DATA_FILM_GRAIN;
     context.extra_hw_frames = kSpareSurfaces;
     context.pix_fmt = AV_PIX_FMT_NONE;  // Or it would not ask.
     // H.264 would crop the pictures of later files to the size of this one.
@@ -116,6 +118,22 @@ Decoder::Decoder(CodecSetup setup, const std::string& name, AVBufferRef* nvdec)
   }
   // HEVC has no concealment to report, and keeps quiet about errors unless it is asked.
   if (setup_.codec_id == AV_CODEC_ID_HEVC) context.err_recognition |= AV_EF_EXPLODE;
+}
+
+// FFmpeg asks again without it if the card refuses. Its own way on from there would be a second CPU decoder.
+AVPixelFormat Decoder::surfaces_or_nothing(AVCodecContext* context, const AVPixelFormat* offered) {
+  while (*offered != AV_PIX_FMT_NONE && *offered != AV_PIX_FMT_CUDA) ++offered;
+  if (*offered == AV_PIX_FMT_CUDA) ++static_cast<Decoder*>(context->opaque)->fresh_starts_;
+  return *offered;
+}
+
+// VP9 and AV1 may change size between keys. For VP9 FFmpeg then makes a hardware decoder that lacks the
+// references. For AV1 it keeps the surfaces, and says that the pictures fill them.
+bool Decoder::card_lost_track(bool may_start_afresh) const {
+  if (context_->hw_frames_ctx == nullptr) return false;
+  if (setup_.codec_id == AV_CODEC_ID_VP9 && fresh_starts_ > (may_start_afresh ? 1 : 0)) return true;
+  const auto& surfaces = *reinterpret_cast<const AVHWFramesContext*>(context_->hw_frames_ctx->data);
+  return surfaces.width != context_->coded_width || surfaces.height != context_->coded_height;
 }
 
 void Decoder::adopt(CodecSetup setup, bool names_matrix) {
@@ -146,6 +164,13 @@ bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideDat
   const LogCapture log;
   last_packet_ = packet;
   const int flags = key ? AV_PKT_FLAG_KEY : 0;
+  const bool may_start_afresh = key || !used_;
+  if (context_->hw_device_ctx != nullptr && setup_.codec_id == AV_CODEC_ID_H264 && may_start_afresh &&
+      has_exotic_h264_sequence(setup_.extradata, bytes)) {
+    complaint_ = kExoticH264;
+    return false;
+  }
+  fresh_starts_ = 0;
   int status = decode(bytes, flags, side_data);
   if (status < 0 && setup_.codec_id == AV_CODEC_ID_HEVC) {
     // Asking for errors also makes FFmpeg reject a sound picture for a malformed message in front of it.
@@ -153,6 +178,10 @@ bool Decoder::send(ByteView bytes, int packet, bool key, std::span<const SideDat
     if (!bare.empty() && bare.size() < bytes.size()) status = decode(bare, flags, {});
   }
   if (status == AVERROR(ENOMEM) && log.first_error().empty()) throw std::bad_alloc();
+  if (status >= 0 && card_lost_track(may_start_afresh)) {
+    complaint_ = "its pictures do not all have the size of its first";
+    return false;
+  }
   if (status < 0) complaint_ = log.cause_of(status);
   return status >= 0;
 }

@@ -62,6 +62,8 @@ class Decoder {
  private:
   friend bool honours_cuts(const CodecSetup& setup, ByteView key, const std::string& name);
 
+  static AVPixelFormat surfaces_or_nothing(AVCodecContext* context, const AVPixelFormat* offered);
+  bool card_lost_track(bool may_start_afresh) const;
   int decode(ByteView bytes, int flags, std::span<const SideData* const> side_data);
   void forget_stale_colour_tags(ByteView key);
   int collect_pictures();
@@ -78,6 +80,7 @@ class Decoder {
   std::int64_t generation_ = 0;
   int last_packet_ = 0;
   bool used_ = false;
+  int fresh_starts_ = 0;  // Hardware decoders made during the last packet.
   Bytes last_parameters_;
   std::string complaint_;
 };

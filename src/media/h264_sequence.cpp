@@ -84,4 +84,20 @@ std::optional<H264Sequence> read_h264_sequence(ByteView header) {
   return sequence;
 }
 
+bool has_exotic_h264_sequence(ByteView header, ByteView packet) {
+  bool found = false;
+  const auto look_at = [&](ByteView unit) {
+    if ((unit[0] & 0x1f) != 7) return;
+    BitReader reader(unit.subspan(1));
+    const unsigned profile = reader.bits(24) >> 16;
+    reader.exp_golomb();  // Its number.
+    const bool is_high = profile == 100 || profile == 110 || profile == 122;
+    found = found || (is_high ? reader.exp_golomb() == 0 : profile != 66 && profile != 77);
+  };
+  const bool has_lengths = header.size() > 6 && header[0] == 1;
+  for_each_unit(has_lengths ? header.subspan(6) : header, has_lengths ? 2 : 0, look_at);
+  for_each_unit(packet, has_lengths ? (header[4] & 3) + 1 : 0, look_at);
+  return found;
+}
+
 }  // namespace stoker

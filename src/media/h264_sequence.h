@@ -29,4 +29,9 @@ struct H264Sequence {
 /// Nothing unless `header` is MP4's kind, with one sequence parameter set.
 std::optional<H264Sequence> read_h264_sequence(ByteView header);
 
+/// Whether the header, or a packet of its file, has a sequence parameter set that is grey, or of a profile
+/// beyond Baseline, Main, High, High 10 and High 4:2:2.
+bool has_exotic_h264_sequence(ByteView header, ByteView packet = {});
+constexpr const char* kExoticH264 = "it is H.264 that is grey, lossless or of a rare profile";
+
 }  // namespace stoker

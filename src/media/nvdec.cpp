@@ -27,7 +27,6 @@ namespace {
 
 // The largest cards have seven engines, and each decoder holds a dozen surfaces or more.
 constexpr std::size_t kMaxLanes = 8;
-constexpr double kMaxLaneWaitSeconds = 5;
 
 // NVDEC's pictures are bit for bit those of the CPU where the standard leaves no choice. It does for the
 // rest.
@@ -78,6 +77,13 @@ std::optional<std::string> objection_to_nvdec(const VideoIndex& index) {
   const AVPixFmtDescriptor* layout = av_pix_fmt_desc_get(static_cast<AVPixelFormat>(index.pixel_format));
   if (layout == nullptr || layout->nb_components != 3 || (layout->flags & AV_PIX_FMT_FLAG_RGB) != 0)
     return fmt::format("its pixel format is {}", layout != nullptr ? layout->name : "unknown");
+  // FFmpeg tells the card that these are plain 4:2:0.
+  if (codec == AV_CODEC_ID_H264 && has_exotic_h264_sequence(index.codec.extradata)) return kExoticH264;
+  // The rest would also be found out later, but at the cost of making and freeing a decoder for each clip.
+  if (index.codec.field_order > AV_FIELD_PROGRESSIVE) return "it is interlaced";
+  const int height = index.stored_size.height + index.trim[0] + index.trim[1];
+  const int width = index.stored_size.width + index.trim[2] + index.trim[3];
+  if (layout->log2_chroma_w > 0 && (height % 2 == 1 || width % 2 == 1)) return "its height or width is odd";
   return std::nullopt;
 }
 
@@ -93,6 +99,8 @@ Picture view_of_surface(const AVFrame& frame, const VideoIndex& index, const std
       surface.log2_chroma_w != source.log2_chroma_w)
     throw DataError(name, fmt::format("the card gives {} for its {}", surface.name, source.name));
   if (is_interlaced(frame)) throw DataError(name, "it is interlaced");
+  if (av_frame_get_side_data(&frame, AV_FRAME_DATA_FILM_GRAIN_PARAMS) != nullptr)
+    throw DataError(name, "it asks for film grain, which only the CPU adds");
 
   // Of a surface, FFmpeg crops only the bottom and the right.
   const int top = static_cast<int>(frame.crop_top) + index.trim[0];
@@ -153,11 +161,14 @@ std::shared_ptr<Nvdec> Nvdec::create(Gpu& gpu) {
   return nvdec;
 }
 
-std::shared_ptr<NvdecLane> Nvdec::lease(const CodecSetup& setup) {
+std::shared_ptr<NvdecLane> Nvdec::lease(const CodecSetup& setup, double patience_seconds) {
   std::unique_lock lock(mutex_);
   const auto available = [&] { return !free_.empty() || lanes_ < kMaxLanes; };
-  const double deadline = steady_seconds() + kMaxLaneWaitSeconds;
-  wait_interruptibly(lane_freed_, lock, [&] { return available() || steady_seconds() > deadline; });
+  // A long queue that moves is no reason to give up.
+  const double start = steady_seconds();
+  wait_interruptibly(lane_freed_, lock, [&] {
+    return available() || steady_seconds() > std::max(start, last_freed_at_) + patience_seconds;
+  });
   if (!available()) return nullptr;
 
   auto lane = std::ranges::find_if(free_, [&](const auto& one) { return one->has_decoder_for(setup); });
@@ -175,6 +186,7 @@ std::shared_ptr<NvdecLane> Nvdec::lease(const CodecSetup& setup) {
   return {leased, [this](NvdecLane* back) {
             const std::lock_guard relock(mutex_);
             free_.emplace_back(back);
+            last_freed_at_ = steady_seconds();
             lane_freed_.notify_one();
           }};
 }

@@ -61,9 +61,9 @@ class Nvdec {
 
   Gpu& gpu() const { return gpu_; }
 
-  /// A lane until it is dropped, which must be before this is. Null if none comes free for seconds, as when
-  /// their threads are stuck on a store.
-  std::shared_ptr<NvdecLane> lease(const CodecSetup& setup);
+  /// A lane until it is dropped, which must be before this is. Null if none comes free for anyone for so
+  /// long, as when their threads are stuck on a store.
+  std::shared_ptr<NvdecLane> lease(const CodecSetup& setup, double patience_seconds = 5);
 
   void note_fallback(std::string reason);
   std::string latest_fallback() const;
@@ -76,6 +76,7 @@ class Nvdec {
   std::condition_variable lane_freed_;
   std::vector<std::unique_ptr<NvdecLane>> free_;
   std::size_t lanes_ = 0;
+  double last_freed_at_ = 0;
   std::string latest_fallback_;
 };
 

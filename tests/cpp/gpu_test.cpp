@@ -6,11 +6,14 @@
 #include <gtest/gtest.h>
 
 #include <deque>
+#include <future>
 #include <numeric>
+#include <thread>
 
 #include "../driver/controls.h"
 #include "device/memory.h"
 #include "hard_cases.h"
+#include "media/nvdec.h"
 #include "stoker/loader.h"
 #include "storage/device_reads.h"
 #include "temp_folder.h"
@@ -48,7 +51,17 @@ Dataset rows_of(const std::vector<std::string>& paths, int times) {
   return Dataset::from_columns({{"path", Column::of_texts(rows)}});
 }
 
-Loader loader_of(int times, LoaderOptions options, VideoDecoder decoder = VideoDecoder::kCpu) {
+// Long enough for a host that does not wait to get ahead. The result's end waits for the release.
+[[nodiscard]] std::future<void> hold_for_a_while(const char* setting) {
+  double_set(setting, 1);
+  return std::async(std::launch::async, [setting] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(500));
+    double_set(setting, 0);
+  });
+}
+
+Loader loader_of(int times, LoaderOptions options, VideoDecoder decoder = VideoDecoder::kCpu,
+                 const char* file = "ok/h264_b_pyramid.mp4") {
   const Video video{.column = "path",
                     .frames = Clip{3, 2},
                     .ops = {RandomResizedCrop{{24, 20}}, Flip{}},
@@ -56,7 +69,7 @@ Loader loader_of(int times, LoaderOptions options, VideoDecoder decoder = VideoD
                     .decoder = decoder};
   options.batch_size = 3;
   options.threads = 3;
-  return {rows_of({hard_case("ok/h264_b_pyramid.mp4")}, times), {{"v", video}}, std::move(options)};
+  return {rows_of({hard_case(file)}, times), {{"v", video}}, std::move(options)};
 }
 
 std::vector<std::string> epoch_of(Loader loader) {
@@ -83,6 +96,34 @@ TEST_F(OnGpu, NvdecsClipsAreWholeWhenTheyAreHandedOver) {
       EXPECT_EQ(monitor->stats().gpu->nvdec_fallback_reason, "");
     }
   }
+}
+
+TEST_F(OnGpu, ABatchWaitsForASlowDecoder) {
+  // Not H.264, for which an old FFmpeg frees decoders, and so synchronises the device.
+  const char* file = "ok/vp8_altref.webm";
+  double_learn_video(hard_case(file).c_str());
+  const std::vector<std::string> expected = epoch_of(loader_of(3, {}, VideoDecoder::kCpu, file));
+  Loader loader = loader_of(3, {.gpu = 0}, VideoDecoder::kNvdec, file);
+  const std::future<void> held = hold_for_a_while("hold_decoding");
+  EXPECT_TRUE(bytes_of(values_of(loader.next().value())) == expected[0]);
+  EXPECT_EQ(loader.monitor()->stats().gpu->nvdec_fallback_reason, "");
+}
+
+TEST_F(OnGpu, ALaneIsWaitedForAsLongAsTheQueueMoves) {
+  const std::shared_ptr<Nvdec> nvdec = Nvdec::create(Gpu::get(0));
+  std::vector<std::shared_ptr<NvdecLane>> held;
+  while (std::shared_ptr<NvdecLane> lane = nvdec->lease({}, /*patience_seconds=*/0.01))
+    held.push_back(std::move(lane));
+  ASSERT_EQ(held.size(), 8);
+  held.pop_back();
+  const auto take_a_turn = [&] {
+    const std::shared_ptr<NvdecLane> lane = nvdec->lease({}, /*patience_seconds=*/1);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    return lane != nullptr;
+  };
+  std::vector<std::future<bool>> served(30);
+  for (std::future<bool>& one : served) one = std::async(std::launch::async, take_a_turn);
+  for (std::future<bool>& one : served) EXPECT_TRUE(one.get());
 }
 
 TEST_F(OnGpu, ADroppedBatchLastsUntilItsStreamsHaveReadIt) {
@@ -157,7 +198,10 @@ TEST_F(OnGpu, ReadsArriveWholeByEitherWay) {
     EXPECT_EQ(read_to_device(source, range, array.data.get(), stream), expected_way);
     EXPECT_TRUE(bytes_of(array) == std::string_view(content).substr(range.offset, range.size));
   };
-  read(*file, DeviceRead::kCuFile);
+  {
+    const std::future<void> held = hold_for_a_while("hold_all");
+    read(*file, DeviceRead::kCuFile);
+  }
   read(*slice_source(file, {0, content.size()}, "member"), DeviceRead::kStaged);
   double_set("cufile_fails", 1);
   read(*file, DeviceRead::kStaged);

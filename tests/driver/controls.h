@@ -15,7 +15,7 @@ const char* double_complaints();
 /// "device_synchronisations", "decoders_made", "bytes_to_device", "bytes_to_host" or "device_bytes".
 std::int64_t double_count(const char* name);
 /// Until it is set again: "version", "gpus", "has_pools", "memory_bytes", "bytes_per_second" (0 for no
-/// limit), "hold_all", "cufile_fails" or "capturing" (a stream, or 0).
+/// limit), "hold_all", "hold_decoding", "cufile_fails" or "capturing" (a stream, or 0).
 void double_set(const char* name, std::int64_t value);
 
 /// A stream as a model has one. Its work waits for double_run().

@@ -40,6 +40,7 @@ struct Step {
   std::function<void()> run;
   std::shared_ptr<Mark> awaits;
   std::size_t link_bytes = 0;
+  bool decodes = false;
 };
 
 struct Queue {
@@ -64,8 +65,11 @@ struct Machine {
   std::recursive_mutex mutex;
   std::string complaints;
   std::map<std::string, std::int64_t> counts;
-  std::map<std::string, std::int64_t> settings{
-      {"version", 12020}, {"gpus", 2}, {"has_pools", 1}, {"memory_bytes", std::int64_t{4} << 30}};
+  std::map<std::string, std::int64_t> settings{{"version", 12020},
+                                               {"gpus", 2},
+                                               {"has_pools", 1},
+                                               {"hold_decoding", 0},
+                                               {"memory_bytes", std::int64_t{4} << 30}};
   std::map<Address, Region> regions;
   std::vector<Queue*> queues;
   Queue legacy{.is_models = true};
@@ -159,6 +163,7 @@ struct Machine {
   bool can_run(const Queue& own) const {
     if (own.steps.empty() || Clock::now() < own.busy_until) return false;
     const Step& step = own.steps.front();
+    if (step.decodes && settings.at("hold_decoding") != 0) return false;
     // A model's stream passes its marks, and stops at work.
     return (!step.awaits || step.awaits->done) &&
            !(own.is_models && step.awaits == nullptr && step.link_bytes > 0);

@@ -183,12 +183,12 @@ CUresult cuvidMapVideoFrame64(CUvideodecoder handle, int surface, Address* addre
                  ? unmapped->first
                  : machine().allocate(decoder.output_bytes(), Region::Life::kLive);
   decoder.is_mapped[*address] = true;
-  machine().push(processing->output_stream,
-                 {[&decoder, output = *address, frame = decoder.surfaces[surface]] {
-                   std::byte* to = machine().touch(output, decoder.output_bytes(), "the decoder");
-                   std::memset(to, 0xee, decoder.output_bytes());
-                   if (frame) write_surface(decoder, *frame, to);
-                 }});
+  const auto put_out = [&decoder, output = *address, frame = decoder.surfaces[surface]] {
+    std::byte* to = machine().touch(output, decoder.output_bytes(), "the decoder");
+    std::memset(to, 0xee, decoder.output_bytes());
+    if (frame) write_surface(decoder, *frame, to);
+  };
+  machine().push(processing->output_stream, {.run = put_out, .decodes = true});
   *pitch = static_cast<unsigned>(decoder.pitch);
   return result(need_context(__func__));
 }

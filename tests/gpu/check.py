@@ -4,6 +4,7 @@ import sys
 import tempfile
 import time
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import comparisons
@@ -55,10 +56,11 @@ def check_beside_a_graph_capture(clips, scratch):
         batch = next(batches)
         static = batch["v"].clone()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph), ThreadPoolExecutor(1) as other_thread:
             doubled = static * 2
             del batch
-            time.sleep(0.5)
+            # A loader that nobody takes from would soon rest, and make no call to the driver.
+            other_thread.submit(lambda: [len(next(batches)) for _ in range(50)]).result()
         static.copy_(next(batches)["v"])
         graph.replay()
         assert_same(doubled.cpu(), static.cpu() * 2)

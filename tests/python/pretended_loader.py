@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import re
 import subprocess
 import sys
 import time
@@ -16,6 +17,7 @@ from PIL import Image
 from videos import ffmpeg
 
 import stoker as sk
+from stoker import cli
 
 GPU_CHECK = Path(__file__).parents[1] / "gpu"
 sys.path.insert(0, str(GPU_CHECK))
@@ -26,6 +28,20 @@ pytestmark = pytest.mark.usefixtures("gpu")
 FLOATS = sk.Video("path", sk.Clip(4), CROPS, dtype="float32", **NORMALISED)
 ON_CARD = sk.Video("path", sk.Clip(4), CROPS, dtype="float32", decoder="nvdec", **NORMALISED)
 CLIP_LEVELS = 4 * 3 * 48 * 56
+PIPELINE = """
+version: 1
+data: rows.csv
+fields:
+  v:
+    type: Video
+    column: path
+    frames: {type: Clip, n: 2}
+    ops: [{type: Crop, size: 32}]
+    dtype: float32
+    decoder: nvdec
+framework: torch
+device: cuda
+"""
 
 
 @pytest.fixture(scope="module")
@@ -108,6 +124,78 @@ def test_nvdec_reads_the_hard_cases_as_the_cpu_does(gpu, kind, request):
     assert kind == "bad" or on_card >= 20
 
 
+def made(path, *options, size="208x160"):
+    ffmpeg("-f", "lavfi", "-i", f"testsrc=s={size}", "-frames:v", 6, "-pix_fmt", "yuv420p", *options, path)
+    return path
+
+
+def grey_in_band(folder):
+    """Only the packets have its sequence parameter set."""
+    path = made(folder / "a.mp4", "-pix_fmt", "gray", "-x264-params", "repeat-headers=1")
+    content = bytearray(path.read_bytes())
+    content[content.rindex(b"avcC") + 12] = 0x6C  # From a sequence parameter set into filler.
+    path.write_bytes(content)
+    return path
+
+
+def with_film_grain(folder):
+    # A message of type 19: frequency filtering of the luma, with a strength of 100 at every intensity.
+    bits = "0" + "00" + "0" + "00" + "0010" + "100" + "0" * 8 + "000" + "0" * 8 + "1" * 8
+    bits += "000000011001000" + "010" + "1"
+    payload = int(bits.ljust(64, "0"), 2).to_bytes(8, "big")
+    message = b"\0\0\1\x06\x13\x08" + payload + b"\x80"
+    bare = made(folder / "a.h264", "-bf", 0)
+    bare.write_bytes(re.sub(b"\0\0\1[\x65\x41]", lambda start: message + start[0], bare.read_bytes()))
+    ffmpeg("-i", bare, "-c", "copy", folder / "a.mp4")
+    return folder / "a.mp4"
+
+
+def av1_that_shrinks(folder):
+    scaling = "resize-mode=1:resize-denom=12:resize-kf-denom=8:lp=1"
+    return made(
+        folder / "a.mp4", "-c:v", "libsvtav1", "-preset", 12, "-svtav1-params", scaling, size="384x288"
+    )
+
+
+def vp9_that_shrinks_and_grows_between_keys(folder):
+    large, small = (
+        made(folder / f"{size}.mp4", "-c:v", "libvpx-vp9", size=size) for size in ("208x160", "128x128")
+    )
+    (parts := folder / "parts.txt").write_text("".join(f"file {one.name}\n" for one in (large, small, large)))
+    ffmpeg("-f", "concat", "-i", parts, "-c", "copy", path := folder / "a.mp4")
+    content = bytearray(path.read_bytes())
+    content[content.rindex(b"stss") + 11] = 1  # The count of keys.
+    path.write_bytes(content)
+    return path
+
+
+MISREAD_BY_A_CARD = {
+    "grey": (lambda folder: made(folder / "a.mp4", "-pix_fmt", "gray"), "grey"),
+    "grey, in a transport stream": (
+        lambda folder: made(folder / "a.ts", "-c:v", "h264", "-pix_fmt", "gray"),
+        "grey",
+    ),
+    "grey, in band": (grey_in_band, "grey"),
+    "lossless": (lambda folder: made(folder / "a.mp4", "-qp", 0), "lossless"),
+    "interlaced": (lambda folder: made(folder / "a.mkv", "-flags", "+ildct", "-top", 1), "interlaced"),
+    "odd": (lambda folder: made(folder / "a.webm", size="208x161"), "odd"),
+    "film grain": (with_film_grain, "film grain"),
+    "AV1": (av1_that_shrinks, "size of its first"),
+    "VP9": (vp9_that_shrinks_and_grows_between_keys, "size of its first"),
+}
+
+
+@pytest.mark.parametrize("case", MISREAD_BY_A_CARD)
+def test_what_a_card_would_misread_goes_to_the_cpu(gpu, case, tmp_path):
+    make, cause = MISREAD_BY_A_CARD[case]
+    gpu.learn(path := make(tmp_path))
+    before = gpu.count("decoders_made")
+    score, figures = comparisons.nvdec_beside_cpu([path], sk.At([len(sk.VideoReader(path)) - 1]), ())
+    assert (score, figures["nvdec_clips"]) == (np.inf, 0)
+    assert cause in figures["nvdec_fallback_reason"]
+    assert gpu.count("decoders_made") == before or case in ("film grain", "AV1", "VP9")
+
+
 def test_a_pack_with_streams_decodes_on_the_card(gpu, clips, tmp_path):
     sk.pack(sk.open([clips / "alike_plain.mp4"]), tmp_path / "pack", stride=2)
     data = sk.open(tmp_path / "pack")
@@ -183,6 +271,9 @@ def test_record_stream_keeps_a_dropped_batch_for_another_stream(gpu, clips):
     assert_same(read, [batch["v"][0, 1:] for batch in epoch(data, {"v": FLOATS}, "cpu", batch_size=1)[0]])
     with pytest.raises(TypeError, match="stream must be"):
         batch.record_stream("side")
+    side.device_index = 1
+    with pytest.raises(ValueError, match="the stream is on cuda:1, the batch on cuda:0"):
+        batch.record_stream(side)
 
 
 def test_device_memory_is_bounded_reported_and_given_back(gpu, clips):
@@ -265,6 +356,23 @@ def test_the_report_says_which_way_clips_and_tensors_took(gpu, clips, tmp_path):
     assert "cpu_mpeg4.mp4: its codec is mpeg4" in report
     assert "MB through cuFile and" in report and "through pinned host memory" in report
     assert "stoker_loader_gpu_nvdec_fallback_clips_total{" in metrics
+
+
+@pytest.mark.parametrize(
+    ("verb", "options", "words"),
+    [
+        ("bench", ["--seconds", "0.3", "--html", "bench.html"], "NVDEC decoded"),
+        ("check", ["--step-ms", "50", "--seconds", "0.3"], "float32"),
+        ("preview", [], ".png"),
+    ],
+)
+def test_the_commands_take_a_pipeline_for_the_gpu(clips, tmp_path, monkeypatch, capsys, verb, options, words):
+    monkeypatch.chdir(tmp_path)
+    Path("rows.csv").write_text("path\n" + "".join(f"{path}\n" for path in videos(clips, "alike")))
+    Path("gpu.yaml").write_text(PIPELINE)
+    cli.main([verb, "gpu.yaml", *options])
+    printed = capsys.readouterr()
+    assert words in printed.out and not printed.err, printed
 
 
 def test_nvdec_serves_single_files_and_changes_no_fingerprint(clips):

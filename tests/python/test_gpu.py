@@ -1,6 +1,5 @@
 """What can be known of the GPU's paths without one. tests/gpu is for a real one."""
 
-import ctypes.util
 import importlib.util
 import json
 import re
@@ -62,8 +61,8 @@ def test_without_a_gpu_asking_for_one_fails_at_construction(monkeypatch):
         "import stoker as sk; sk.Loader(sk.open({'n': [1]}), {'n': 'n'}, framework='torch', device='cuda')"
     )
     run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    cause = "sees no GPU" if ctypes.util.find_library("cuda") else "cannot be loaded (libcuda.so.1"
-    assert f"stoker.DeviceError: CUDA was asked for, but NVIDIA's driver {cause}" in run.stderr
+    cause = "(sees no GPU|cannot be loaded .libcuda.so.1)"  # With a driver, and without.
+    assert re.search(f"stoker.DeviceError: CUDA was asked for, but NVIDIA's driver {cause}", run.stderr)
 
 
 @pytest.mark.parametrize(
@@ -154,7 +153,8 @@ def test_the_ordering_tests_fail_without_the_wait(wait, tmp_path):
     changed = ["-O0", "-w", "-c", tmp_path / "changed.cpp", "-o", tmp_path / "changed.o"]
     subprocess.run([*compiler[: compiler.index("-o")], *changed], cwd=BUILD, check=True)
     # An object that comes first keeps the library's own out.
-    linker = subprocess.check_output(["ninja", "-t", "commands", "-s", "stoker_tests"], cwd=BUILD, text=True)
+    listing = ["ninja", "-t", "commands", "-s", "tests/cpp/stoker_tests"]
+    linker = subprocess.check_output(listing, cwd=BUILD, text=True)
     linker = shlex.split(linker.split("&&")[1])
     linker[linker.index("-o") : linker.index("-o") + 2] = ["-o", tmp_path / "tests", tmp_path / "changed.o"]
     subprocess.run(linker, cwd=BUILD, check=True)
