@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <stdexcept>
@@ -22,9 +23,23 @@ constexpr std::size_t kMaxExpansions = 1 << 22;
 // A link back up a tree would otherwise be followed until the system refuses.
 constexpr int kMaxDepth = 32;
 
+// A volume file's path is no part of a pattern, whatever letters it has.
+std::size_t start_of_pattern(std::string_view location) {
+  if (scheme_of(location) != "volume" || location.find_first_of("*?[{") == location.npos) return 0;
+  const std::size_t path = location.find("://") + 3;
+  std::size_t end = path;
+  std::error_code unknown;
+  while (end < location.size() &&
+         (end == path || std::filesystem::is_directory(location.substr(path, end - path), unknown)))
+    end = std::min(location.find('/', end + 1), location.size());
+  return end;
+}
+
+std::size_t first_brace(std::string_view location) { return location.find('{', start_of_pattern(location)); }
+
 std::size_t first_wildcard(std::string_view location) {
   if (scheme_of(location).starts_with("http")) return std::string_view::npos;
-  return location.find_first_of("*?[");
+  return location.find_first_of("*?[", start_of_pattern(location));
 }
 
 std::optional<std::uint32_t> number_of(std::string_view digits) {
@@ -112,17 +127,17 @@ std::string folder_before(std::string_view pattern, std::size_t position) {
 }  // namespace
 
 bool is_pattern(std::string_view location) {
-  return path_of(location).find('{') != std::string_view::npos ||
+  return first_brace(path_of(location)) != std::string_view::npos ||
          first_wildcard(location) != std::string_view::npos;
 }
 
 std::string pattern_folder(std::string_view pattern) {
-  return folder_before(pattern, std::min(pattern.find('{'), first_wildcard(pattern)));
+  return folder_before(pattern, std::min(first_brace(pattern), first_wildcard(pattern)));
 }
 
 std::vector<std::string> expand_pattern(const std::string& pattern, const Storage& storage) {
   std::vector<std::string> choices;
-  expand_braces(pattern, 0, choices);
+  expand_braces(pattern, start_of_pattern(pattern), choices);
   std::vector<std::string> files;
   // By what precedes the first wildcard: `{train,val}/*` needs both, while `*.{jpg,png}` needs either.
   std::map<std::string, std::ptrdiff_t> matches;

@@ -181,6 +181,15 @@ class Handle {
     set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
     set(CURLOPT_READFUNCTION, &forward<&Handle::give_body, CURL_READFUNC_ABORT>);
     set(CURLOPT_READDATA, this);
+    set(CURLOPT_SEEKFUNCTION, &seek_body);
+    set(CURLOPT_SEEKDATA, this);
+  }
+
+  // curl starts again by itself when the server has closed a connection that was kept open.
+  static int seek_body(void* self, curl_off_t offset, int origin) {
+    if (origin != SEEK_SET || offset != 0) return CURL_SEEKFUNC_CANTSEEK;
+    static_cast<Handle*>(self)->state_->sent = 0;
+    return CURL_SEEKFUNC_OK;
   }
 
   template <auto Method, std::size_t kStop = 0>

@@ -243,6 +243,16 @@ def test_a_write_whose_answer_is_lost_is_no_conflict(s3, through, proxy, size):
     assert s3.get(url) == bytes(size)
 
 
+def test_a_write_on_a_connection_that_was_closed_costs_no_retry(s3, through, proxy, url):
+    storage, new = through(retries=0), f"{s3.bucket()}/again"
+    storage.open(url).read()
+    sink = storage.create(new)
+    sink.write(DATA[:100_000])
+    proxy.rule = in_turn(RESET)
+    sink.commit()
+    assert s3.get(new) == DATA[:100_000] and [r.method for r in proxy.requests].count("PUT") == 2
+
+
 def test_a_listing_that_cannot_be_whole_is_an_error(through, proxy, url):
     endless = (
         b"<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>a</NextContinuationToken>"

@@ -155,12 +155,62 @@ def test_replacing_destroys_nothing(tmp_path):
         (volume.nodes[0], 1, "that very node"),
         (volume.nodes[1], 2, "are the same"),
         (tmp_path / "used", 1, "is not empty"),
-        (tmp_path / "new", 1, "cannot rebuild 'a'"),
+        (tmp_path / "new", 1, "takes 2 other nodes"),
     ]:
         status, complaint = volume.run("replace", 0, new)
         assert status == expected and words in complaint
     assert volume.run("replace", 2)[0] == 2
+    assert "use a copy" in stoker("volume", "replace", volume.nodes[1] / "stoker-node.json", 0)[1]
     assert volume.path.read_text() == before and volume.read("a") == noise(100_000)
+
+
+@pytest.mark.parametrize(
+    ("data", "parity", "away"), [(1, 0, ()), (1, 1, (1,)), (1, 1, (0, 1)), (2, 2, (1, 2)), (4, 2, (0, 1, 2))]
+)
+def test_a_node_is_not_replaced_while_too_few_can_rebuild_it(tmp_path, data, parity, away):
+    volume = Volume(tmp_path, data, parity)
+    volume.write("a", noise(100_000))
+    before = volume.path.read_text()
+    with volume.unmounted(*away):
+        status, complaint = volume.run("replace", 0, tmp_path / "new")
+    assert status == 1 and f"takes {data} other node" in complaint
+    assert volume.path.read_text() == before and not (tmp_path / "new").exists()
+    assert volume.run("scrub")[0] == 0 and volume.read("a") == noise(100_000)
+
+
+@pytest.mark.parametrize("fault", ["names", "parts", "blank"])
+def test_the_only_sound_copy_is_not_lost_with_its_node(tmp_path, fault):
+    volume = Volume(tmp_path, data=1, parity=1)
+    volume.write("a", noise(100_000))
+    volume.corrupt(1, [fault])
+    if fault == "blank":
+        shutil.rmtree(volume.nodes[1] / "names")
+    if fault == "parts":
+        status, complaint = volume.run("replace", 0, tmp_path / "new")
+        assert status == 1 and "cannot rebuild 'a'" in complaint
+        assert volume.run("repair")[0] == 0
+    assert volume.run("replace", 0, tmp_path / "new")[0] == volume.run("scrub")[0] == 0
+    assert volume.read("a") == noise(100_000)
+
+
+def test_a_new_node_does_not_vouch_that_a_file_never_was(tmp_path):
+    volume = Volume(tmp_path, data=1, parity=1)
+    volume.write("a", b"tiny")
+    volume.empty(0)
+    volume.corrupt(1)
+    status, facts = volume.run("replace", 0)
+    assert (status, [loss["name"] for loss in facts["lost"]]) == (1, ["a"])
+
+
+def test_without_parity_a_dead_node_is_replaced_and_the_losses_are_named(tmp_path):
+    volume = Volume(tmp_path, data=2, parity=0)
+    volume.write("large", noise(100_000))
+    volume.write("tiny", b"kept")
+    volume.empty(0)
+    status, facts = volume.run("replace", 0)
+    assert (status, [loss["name"] for loss in facts["lost"]]) == (1, ["large"])
+    volume.remove("large")
+    assert volume.run("scrub")[0] == 0 and volume.read("tiny") == b"kept"
 
 
 def test_swapped_and_foreign_nodes_are_recognised(volume, tmp_path):
@@ -290,6 +340,14 @@ def test_a_volume_works_wherever_a_url_does(tmp_path, numbered):
         scanned = stoker("scan", f"{url}/videos")[1]
         assert (scanned["files"], scanned["bad_rows"]) == (3, 0)
     assert stoker("volume", "scrub", volume.url)[0] == 0
+
+
+def test_the_volume_files_path_is_no_pattern(tmp_path, numbered):
+    volume = Volume(tmp_path / "what? [1] {a,b}*")
+    for number in range(2):
+        volume.write(f"videos/{number}.mp4", numbered[number].read_bytes())
+    for name in ("", "/videos", "/*/?.mp4", "/videos/{0..1}.mp4"):
+        assert videos_shown(sk.open(volume.url + name)) == [0, 1]
 
 
 @pytest.mark.parametrize(

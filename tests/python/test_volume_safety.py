@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import fcntl
 import itertools
 import os
 import random
@@ -10,6 +11,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import pytest
 import volume_reference
@@ -131,6 +133,31 @@ def test_gc_spares_a_running_writer_or_makes_it_fail(tmp_path):
     assert volume.write("old", noise(6000))
 
 
+def is_open_twice(path):
+    return sum(os.path.realpath(link) == str(path) for link in Path("/proc/self/fd").iterdir()) > 1
+
+
+def test_gc_keeps_a_file_whose_successor_only_one_node_knows(tmp_path):
+    volume = Volume(tmp_path)
+    volume.write("a", noise(5000, 1))
+    with volume.unmounted(0):
+        volume.write("a", noise(5000, 2))
+    reference, locks = volume.reference, volume.nodes[0] / "locks"
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, locks.open("w") as lock:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        collecting = pool.submit(volume.run, "gc")
+        while not is_open_twice(locks):
+            assert not collecting.done()
+        # While gc waits to bring node 0 up to date, a writer commits there and is killed.
+        second, third = reference.state("a"), reference.store_parts("a", noise(5000, 3))
+        for node in range(1, 6):
+            reference.store_record(node, "a", second, 1 << 40, third)
+        reference.store_record(0, "a", third)
+    assert collecting.result()[0] == 0
+    with volume.unmounted(0):
+        assert volume.read("a") == noise(5000, 2)
+
+
 def test_upkeep_beside_a_writer_harms_nothing(tmp_path):
     volume = Volume(tmp_path)
 
@@ -221,6 +248,62 @@ assert len(os.listdir("/proc/self/task")) < 6 * 16 + 8
 
 def test_a_hung_folder_holds_up_neither_reads_nor_writes_nor_the_exit(tmp_path):
     run_python(WITH_A_HUNG_NODE, tmp_path)
+
+
+WITH_A_BLANK_AND_A_SLOW_NODE = """
+import fcntl, os, pathlib, shutil, signal, sys, threading
+from volume_tools import Volume
+
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+volume = Volume(pathlib.Path(sys.argv[1]), 1, 1)
+volume.write("a", b"here")
+shutil.rmtree(volume.nodes[0] / "names")
+for ask, answer in [(lambda: volume.read("a"), b"here"), (volume.files, {"a": 4})]:
+    held = os.open(volume.nodes[1] / "stoker-node.json", os.O_WRONLY), os.open(*volume.stored("names"), os.O_WRONLY)
+    for file in held:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        threading.Timer(0.4, os.close, [file]).start()
+    assert ask() == answer
+    for thread in threading.enumerate()[1:]:
+        thread.join()
+"""
+
+
+def test_a_mirror_waits_for_the_only_node_that_knows_a_file(tmp_path):
+    run_python(WITH_A_BLANK_AND_A_SLOW_NODE, tmp_path)
+
+
+# A lease for reading holds up only those who write, as a frozen file system would.
+WITH_A_NODE_THAT_ONLY_READS = """
+import contextlib, fcntl, os, pathlib, signal, sys, threading, time
+from volume_tools import Volume
+import stoker as sk
+
+def keep_asking():
+    while not done.wait(0.01):
+        with contextlib.suppress(sk.DataError):
+            volume.read("absent")
+
+signal.signal(signal.SIGIO, signal.SIG_IGN)
+volume, done = Volume(pathlib.Path(sys.argv[1]), chunk="1MiB", storage={"timeout": 3}), threading.Event()
+stuck = volume.begin("stuck", bytes(4 << 20))
+while True:
+    with contextlib.suppress(BlockingIOError, IndexError):
+        fcntl.fcntl(os.open(volume.stored("parts", [1])[0], os.O_RDONLY), fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        break
+    time.sleep(0.01)
+stuck.write(bytes(12 << 20))
+threading.Thread(target=keep_asking, daemon=True).start()
+volume.write("a", bytes(4 << 20))
+done.set()
+assert volume.read("a") == bytes(4 << 20) and len(volume.stored("parts", [1])) == 1
+os._exit(0)
+"""
+
+
+@pytest.mark.slow
+def test_a_node_that_answers_reads_but_no_writes_holds_up_no_writer(tmp_path):
+    run_python(WITH_A_NODE_THAT_ONLY_READS, tmp_path)
 
 
 MEMORY_AND_THREADS = """

@@ -126,7 +126,7 @@ def _status(arguments: argparse.Namespace, storage: Storage) -> Outcome:
             state += f", {byte_size(node['free_bytes'])} of {byte_size(node['total_bytes'])} free"
         lines.append(f"  {number}  {node['location']}: {state}")
     if facts["healthy"]:
-        lines.append(f"healthy: {counted(parity, 'node')} may be lost")
+        lines.append(f"healthy: {counted(parity, 'node') if parity else 'no node'} may be lost")
     elif here == len(nodes):
         lines.append("degraded: run `stoker volume repair`")
     else:

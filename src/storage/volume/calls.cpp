@@ -81,15 +81,16 @@ class Lane {
     if (queue_.empty() && running_ == 0) silent_since_ = 0;
   }
 
-  double silence(double now) const {
-    const double since = silent_since_;
-    return since == 0 ? 0 : now - since;
-  }
+  double silence(double now) const { return elapsed(silent_since_, now); }
+  // A frozen file system still answers reads.
+  double write_silence(double now) const { return elapsed(writes_silent_since_, now); }
   double lag(double now) const { return std::max(silence(now), usual_seconds(now)); }
   bool failed_lately(double now) const { return now < failed_until_; }
   Budget& writes() { return writes_; }
 
  private:
+  static double elapsed(double since, double now) { return since == 0 ? 0 : now - since; }
+
   double usual_seconds(double now) const {
     const double seconds = read_seconds_;
     return now - read_at_ < kMemorySeconds + seconds ? seconds : 0;
@@ -101,6 +102,8 @@ class Lane {
       std::shared_ptr<Call> call = std::move(queue_.front());
       queue_.pop_front();
       ++running_;
+      if (call->kind == Calls::Kind::kWrite && running_writes_++ == 0)
+        writes_silent_since_ = steady_seconds();
       lock.unlock();
       run(*call);
       lock.lock();
@@ -130,6 +133,7 @@ class Lane {
   void note(const Call& call) {
     const double now = steady_seconds();
     silent_since_ = queue_.empty() && running_ == 0 ? 0 : now;
+    if (call.kind == Calls::Kind::kWrite) writes_silent_since_ = --running_writes_ == 0 ? 0 : now;
     if (call.kind != Calls::Kind::kRead) return;
     failed_until_ = call.failure.empty() ? 0 : now + kMemorySeconds;
     // One long wait must not keep a node that is back out of use for as long again.
@@ -152,9 +156,11 @@ class Lane {
   std::deque<std::shared_ptr<Call>> queue_;
   std::size_t threads_ = 0;
   std::size_t running_ = 0;
+  std::size_t running_writes_ = 0;
   Budget writes_;
   // Written with the lock held.
   std::atomic<double> silent_since_ = 0;  // 0 while there is nothing to answer.
+  std::atomic<double> writes_silent_since_ = 0;
   std::atomic<double> read_seconds_ = 0;
   std::atomic<double> read_at_ = 0;
   std::atomic<double> failed_until_ = 0;
@@ -354,7 +360,9 @@ Budget::Lease Calls::room_to_write(int node, std::size_t bytes) {
 }
 
 std::string Calls::silence_of(int node) const {
-  return lanes_[node]->silence(steady_seconds()) > volume_.timeout_ ? no_answer(volume_.timeout_) : "";
+  const double now = steady_seconds();
+  const double silence = std::max(lanes_[node]->silence(now), lanes_[node]->write_silence(now));
+  return silence > volume_.timeout_ ? no_answer(volume_.timeout_) : "";
 }
 
 }  // namespace stoker::volume

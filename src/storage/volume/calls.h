@@ -118,7 +118,7 @@ class Calls {
 
   /// Room for a write among those that wait for a node, or null after a short while.
   Budget::Lease room_to_write(int node, std::size_t bytes);
-  /// Why the node is given up, if it has long been silent.
+  /// Why the node is given up, if it has long been silent, or has long ended no write.
   std::string silence_of(int node) const;
 
   struct Call;

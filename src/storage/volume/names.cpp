@@ -27,12 +27,17 @@ constexpr const char* kDamaged = "its record is damaged";
 // one fails or is late, or if their answers leave doubt.
 class Inquiry {
  public:
+  enum class Answer {
+    kNone,
+    kBlank,  // A node that has lost its records would say the same.
+    kInformed,
+  };
   struct Ways {
     Calls::Kind kind;
     // Returns the work for a lane.
     std::function<std::function<void(const Node&)>(std::size_t question, int node)> ask;
-    // Takes the work's result, and returns whether it counts as an answer.
-    std::function<bool(const Calls::Done&)> take;
+    // Takes the work's result.
+    std::function<Answer(const Calls::Done&)> take;
     std::function<bool(std::size_t question)> leaves_doubt;
   };
 
@@ -61,7 +66,9 @@ class Inquiry {
       if (done) {
         Question& question = questions_[done->tag];
         question.awaited &= ~bit(done->node);
-        if (ways_.take(*done)) ++question.answers;
+        const Answer answer = ways_.take(*done);
+        question.answers += answer != Answer::kNone ? 1 : 0;
+        question.informed += answer == Answer::kInformed ? 1 : 0;
         advance(done->tag, health);
       }
       if (health.now < next_tick) continue;
@@ -75,6 +82,7 @@ class Inquiry {
     Mask asked = 0;
     Mask awaited = 0;
     int answers = 0;
+    int informed = 0;
     double asked_at = 0;
     bool is_closed = false;
   };
@@ -100,7 +108,9 @@ class Inquiry {
         if (is_late) ask(number, nodes_, health.now);
         return;
       }
-      if (question.awaited != 0 && !(is_quick && is_late && question.answers >= spec_.read_quorum())) return;
+      // A node that is only late may be the one that knows.
+      const bool is_enough = question.answers > spec_.parity || question.informed >= spec_.read_quorum();
+      if (question.awaited != 0 && !(is_quick && is_late && is_enough)) return;
     }
     question.is_closed = true;
     --open_;
@@ -186,10 +196,11 @@ std::vector<Lookup> look_up(const Volume& volume, std::span<const std::string> n
   const auto take = [&](const Calls::Done& done) {
     Lookup& lookup = lookups[done.tag];
     lookup.failures[done.node] = done.failure;
-    if (!done.failure.empty()) return false;
+    if (!done.failure.empty()) return Inquiry::Answer::kNone;
     const Copy& copy = lookup.copies[done.node].emplace(std::move((*given)[done.tag * width + done.node]));
-    if (copy.is_damaged) lookup.failures[done.node] = kDamaged;
-    return !copy.is_damaged;
+    if (!copy.is_damaged) return copy.version ? Inquiry::Answer::kInformed : Inquiry::Answer::kBlank;
+    lookup.failures[done.node] = kDamaged;
+    return Inquiry::Answer::kNone;
   };
   const auto leaves_doubt = [&](std::size_t i) {
     const std::uint64_t generation = lookups[i].latest().generation;
@@ -224,11 +235,11 @@ Listing list_records(const Volume& volume, std::span<const std::string> folders,
   };
   const auto take = [&](const Calls::Done& done) {
     failures[done.tag][done.node] = done.failure;
-    if (!done.failure.empty()) return false;
-    for (Storage::Entry& entry : std::exchange((*given)[done.tag * spec.width() + done.node], {}))
-      entries[done.tag].insert(std::move(entry.name));
+    if (!done.failure.empty()) return Inquiry::Answer::kNone;
+    std::vector<Storage::Entry> listed = std::move((*given)[done.tag * spec.width() + done.node]);
+    for (Storage::Entry& entry : listed) entries[done.tag].insert(std::move(entry.name));
     ++answers[done.tag];
-    return true;
+    return listed.empty() ? Inquiry::Answer::kBlank : Inquiry::Answer::kInformed;
   };
   const auto leaves_doubt = [&](std::size_t i) { return entries[i].empty(); };
   Inquiry(volume, asking, absent, {Calls::Kind::kLong, ask, take, leaves_doubt}).run(folders);
@@ -384,6 +395,7 @@ std::optional<State> Change::propose(const State& base, const State& own, bool i
 
 void Change::publish(const State& state) {
   if (state.generation > 0 || std::popcount(nodes_) < volume_.spec().write_quorum()) exchange(state, nullptr);
+  published_ = state;
 }
 
 // So that `stoker volume status` can ask for a repair.

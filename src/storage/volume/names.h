@@ -74,15 +74,17 @@ class Change {
     kDeclined,
     kOvertaken,  ///< So many changes have followed that it is not known whether this one came before them.
   };
-  /// Afterwards latest() is on a write quorum, and the parts that it replaced are gone.
+  /// Afterwards published() is on a write quorum, and the parts that it replaced are gone.
   /// Throws StorageError, which says that the name cannot be `done`.
   Outcome make(const char* done, const Decide& decide);
 
-  const State& latest() const { return lookup_.latest(); }
+  /// Not always the latest: a later state may have been seen on too few nodes to rely on.
+  const State& published() const { return published_; }
   /// After make() has thrown: whether the change may have been made, or may yet be.
   bool is_in_doubt() const { return proposed_for_ != 0; }
 
  private:
+  const State& latest() const { return lookup_.latest(); }
   void exchange(const State& committed, const std::function<void(Record&)>& edit);
   int votes(const State& base, const std::function<bool(const Record&)>& agrees) const;
   std::optional<State> propose(const State& base, const State& own, bool is_first_try);
@@ -93,6 +95,7 @@ class Change {
   std::string name_;
   const char* done_ = "";
   Lookup lookup_;
+  State published_;
   Mask nodes_ = 0;
   std::uint64_t proposed_for_ = 0;  // A generation.
 };

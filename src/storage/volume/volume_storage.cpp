@@ -162,7 +162,7 @@ class VolumeSink final : public ByteSink {
       may_be_in_use_ = change.is_in_doubt();
       throw;
     }
-    may_be_in_use_ = change.latest().id == state_.id;
+    may_be_in_use_ = change.published().id == state_.id;
     if (outcome == Change::Outcome::kOvertaken && options_.if_version && !may_be_in_use_)
       throw StorageError(url + ": has changed so often since, that it is not known whether it was written");
     if (outcome != Change::Outcome::kDeclined) return;
