@@ -1,6 +1,6 @@
 """A training script for `stoker job k8s`: it takes the job's pipeline, serves metrics, and resumes.
 
-stoker job k8s train.yaml --image IMAGE --volume runs:/runs -- examples/train_job.py /runs
+stoker job k8s train.yaml --image IMAGE --claim runs:/runs -- examples/train_job.py /runs
 
 The pipeline needs the fields `video`, as floats in the usual layout, and `label`.
 """

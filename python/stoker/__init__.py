@@ -1,6 +1,6 @@
 """Stoker keeps GPUs fed: it turns videos into training batches."""
 
-from stoker._batch import Batch, BatchInfo, ClipInfo, SoundInfo, TensorInfo
+from stoker._batch import AudioClipInfo, Batch, BatchInfo, ClipInfo, TensorInfo
 from stoker._cache import Cache
 from stoker._checkpoint.load import TensorList, list_tensors, load_tensors
 from stoker._checkpoint.save import Saving, save_tensors
@@ -29,6 +29,7 @@ __all__ = [
     "Advice",
     "At",
     "Audio",
+    "AudioClipInfo",
     "AudioInfo",
     "Batch",
     "BatchInfo",
@@ -60,7 +61,6 @@ __all__ = [
     "Saving",
     "Segments",
     "Shuffle",
-    "SoundInfo",
     "StorageError",
     "StoredBytes",
     "Tensor",

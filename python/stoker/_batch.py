@@ -37,7 +37,7 @@ class ClipInfo:
 
 
 @dataclass(frozen=True, eq=False)
-class SoundInfo:
+class AudioClipInfo:
     """How an `Audio` field was cut, as NumPy arrays with the batch axis first, and then any view axis.
 
     Attributes:
@@ -64,11 +64,11 @@ class TensorInfo:
     shape: NDArray[np.int64]
 
 
-FieldInfo = ClipInfo | SoundInfo | TensorInfo
+FieldInfo = ClipInfo | AudioClipInfo | TensorInfo
 
 
 def field_info(facts: Mapping[str, Any]) -> FieldInfo:
-    kind = ClipInfo if "frames" in facts else SoundInfo if "rate" in facts else TensorInfo
+    kind = ClipInfo if "frames" in facts else AudioClipInfo if "rate" in facts else TensorInfo
     return kind(**{name: _without_empty_axes(values) for name, values in facts.items()})
 
 
@@ -86,7 +86,7 @@ def info_of(infos: Mapping[str, Any], field: str) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class BatchInfo:
-    """Where a batch's samples came from. `info[field]` is a `ClipInfo`, a `SoundInfo` or a `TensorInfo`.
+    """Where a batch's samples came from. `info[field]` is a `ClipInfo`, an `AudioClipInfo` or a `TensorInfo`.
 
     Attributes:
         rows: [B] the dataset's row numbers.

@@ -60,7 +60,7 @@ def audit(libraries):
         tree.file("gpus", "\n".join(" ".join(str(gpu[key]) for key in keys) for gpu in tree.gpus))
         path = ":".join(str(libraries / name) for name in loadable)
         return facts_of(
-            *arguments, "--root", tree.root, LD_LIBRARY_PATH=path, NVML_DOUBLE=str(tree.root / "gpus")
+            *arguments, "--system-root", tree.root, LD_LIBRARY_PATH=path, NVML_DOUBLE=str(tree.root / "gpus")
         )["findings"]
 
     return audit
@@ -116,7 +116,7 @@ def test_a_badly_built_server_has_each_fault_named(tmp_path, audit):
 
 def test_where_nothing_is_visible_nothing_passes(tmp_path):
     (tmp_path / "proc").mkdir()
-    findings = facts_of("/data", "--root", tmp_path, "--gpus", 8, "--checkpoints", "/runs")["findings"]
+    findings = facts_of("/data", "--system-root", tmp_path, "--gpus", 8, "--checkpoints", "/runs")["findings"]
     assert {own["status"] for own in findings.values()} == {"unknown"}
 
 
@@ -135,7 +135,7 @@ def test_files_that_make_no_sense_crash_nothing(tmp_path, audit, content):
 def test_gpus_without_nvml_are_counted_and_the_rest_is_unknown(tmp_path):
     tree = well_built(tmp_path)
     shutil.rmtree(tmp_path / "proc/driver")
-    facts = facts_of("--root", tree.root)
+    facts = facts_of("--system-root", tree.root)
     assert facts["gpus"] == 8
     for name in ("gpus", "nvlink", "nvdec"):
         assert_says(facts["findings"][name], "unknown", "driver is not loaded")
@@ -421,7 +421,7 @@ def test_a_workload_gets_its_own_needs_and_leaves_nothing_behind(tmp_path, numbe
     [
         (["--step-ms", 5], 2, "needs DATA"),
         (["/no/such/place"], 1, "/no/such/place: no such file"),
-        (["--root", "/no/such/place"], 2, "no folder proc"),
+        (["--system-root", "/no/such/place"], 2, "no folder proc"),
         (["--gpus", 0], 2, "whole number"),
     ],
 )

@@ -205,7 +205,7 @@ def test_requests_follow_the_figures_and_the_step(job, tmp_path):
     ],
 )
 def test_a_store_has_one_name(job, tmp_path, source, store):
-    options = ["--offline", "--bandwidth=1kB/s", "--volume=outer:/data", "--volume=inner:/data/clips"]
+    options = ["--offline", "--bandwidth=1kB/s", "--claim=outer:/data", "--claim=inner:/data/clips"]
     options.append("--env=AWS_ENDPOINT_URL=https://s3.eu-west-1.amazonaws.com")  # Only written down.
     manifests = manifests_of(job, write_pipeline(tmp_path / "a.yaml", source), *options)
     declared = of_kind(manifests, "Job")["metadata"]["annotations"]["stoker/bytes-per-second"]
@@ -274,14 +274,14 @@ def test_pods_are_given_what_a_volumes_nodes_need(job, tmp_path, monkeypatch):
 
     def made(*nodes):
         file.write_text(json.dumps({"stoker_volume": 1, "nodes": [{"location": node} for node in nodes]}))
-        options = "--offline", "--json", "--bandwidth=1kB/s", f"--volume=home:{tmp_path}"
+        options = "--offline", "--json", "--bandwidth=1kB/s", f"--claim=home:{tmp_path}"
         facts = job("k8s", pipeline, *QUICK, *options, "--", "t.py").facts
         declared = of_kind(facts["manifests"], "Job")["metadata"]["annotations"]["stoker/bytes-per-second"]
         assert list(json.loads(declared)) == [f"volume://{file}"]
         container = pod_of(facts["manifests"])["initContainers"][0]
         endpoint = command_and_variables(container)[1].get("AWS_ENDPOINT_URL")
         return (
-            [note.split()[2] for note in facts["notes"] if "--volume" in note],
+            [note.split()[2] for note in facts["notes"] if "--claim" in note],
             endpoint,
             "envFrom" in container,
         )
@@ -357,11 +357,11 @@ def test_media_within_shards_are_sized_and_their_store_is_named(
     fields = {"video": FIELDS["video"]}
     for source, store in [(s3.upload(folder), s3.endpoint), (folder, "claim/clips")]:
         pipeline = write_pipeline(tmp_path / "a.yaml", source, fields=fields)
-        facts = job("k8s", pipeline, *QUICK, f"--volume=clips:{folder}", "--json", "--", "t.py").facts
+        facts = job("k8s", pipeline, *QUICK, f"--claim=clips:{folder}", "--json", "--", "t.py").facts
         assert facts["measured"]["data_bytes"] == pytest.approx(sum(p.stat().st_size for p in numbered), 0.2)
         annotations = of_kind(facts["manifests"], "Job")["metadata"]["annotations"]
         assert list(json.loads(annotations["stoker/bytes-per-second"])) == [store]
-        assert not [note for note in facts["notes"] if "--volume" in note]
+        assert not [note for note in facts["notes"] if "--claim" in note]
 
 
 @pytest.mark.parametrize(
@@ -423,7 +423,7 @@ def test_the_program_has_its_session_before_it_opens_the_source(job, tmp_path, m
         ("k8s P --image=a --env=HF_TOKEN=x -- t.py", 2, "name a Secret with --secret"),
         ("k8s P --image=a --env=PGPASSWORD=x -- t.py", 2, "name a Secret with --secret"),
         ("k8s P --image=a --argo=s3://a --spark-option=--conf=fs.s3a.secret.key=x -- t.py", 2, "no secret"),
-        ("k8s P --image=a --volume=a:/stoker/files -- t.py", 2, "is taken"),
+        ("k8s P --image=a --claim=a:/stoker/files -- t.py", 2, "is taken"),
         ("k8s P --image=a --store-limit=10Gb -- t.py", 2, "not a rate in bytes"),
         ("k8s P --image=a --memory=64 -- t.py", 2, "with a unit"),
         ("k8s P --image=a --measured=clips.csv -- t.py", 2, "not what `stoker bench"),

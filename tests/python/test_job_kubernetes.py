@@ -165,7 +165,7 @@ def test_what_only_the_pods_would_meet_is_caught_and_the_remedy_works(k8s, clust
 
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
     cluster.create("v1", "PersistentVolumeClaim", "one", spec=claim)
-    found = failures(k8s("--check", "--secret=keys", "--volume=one:/a", "--volume=none:/b"))["references"]
+    found = failures(k8s("--check", "--secret=keys", "--claim=one:/a", "--claim=none:/b"))["references"]
     assert [part.split()[-1] for part in found.split("; ")] == ["keys", "nodes", "none"]
 
 
@@ -301,7 +301,7 @@ def noted(self):
 own._Epoch.__next__ = noted
 runpy.run_path({str(EXAMPLE)!r})
 """)
-    options = "--image=a", "--gpus=0", "--seconds=0.1", "--volume=runs:/runs", "--retries=1", "--json"
+    options = "--image=a", "--gpus=0", "--seconds=0.1", "--claim=runs:/runs", "--retries=1", "--json"
     facts = job("k8s", pipeline, *options, "--", script, "/runs", "--save-every=1").facts
     apply(cluster, facts)
     files = {one["metadata"]["name"]: one["data"] for one in cluster.get("configmaps")}

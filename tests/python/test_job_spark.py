@@ -98,7 +98,7 @@ def test_a_workflows_own_steps_prepare_and_check_a_growing_source(job, tmp_path,
     options = (
         f"--argo={dest}",
         "--schedule=@daily",
-        f"--volume=data:{dest.parent}",
+        f"--claim=data:{dest.parent}",
         "--cpu=1",
         "--offline",
         "--json",

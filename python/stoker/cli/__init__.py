@@ -35,7 +35,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"stoker {sk.__version__}")
     verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
     for name, module in _VERBS.items():
-        verb = verbs.add_parser(name, help=module.__doc__, description=module.__doc__)
+        # A flag that a later release adds could make an abbreviation ambiguous.
+        verb = verbs.add_parser(name, help=module.__doc__, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(verb)
         verb.add_argument("--json", action="store_true", help="print the result as JSON")
     return parser

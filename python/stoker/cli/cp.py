@@ -14,13 +14,13 @@ from stoker.cli.stores import add_store_options, stopping_gently, storage_from
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a file or a folder, by path or URL")
     parser.add_argument("dest", metavar="DEST", help="where the file, or what is in the folder, goes")
-    parser.add_argument("-j", "--jobs", type=int, default=32, metavar="N", help="files at once (default: 32)")
+    parser.add_argument("--threads", type=int, default=32, metavar="N", help="files at once (default: 32)")
     add_store_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    if arguments.jobs < 1:
-        raise UsageError(f"--jobs must be at least 1, not {arguments.jobs}")
+    if arguments.threads < 1:
+        raise UsageError(f"--threads must be at least 1, not {arguments.threads}")
     if not arguments.source or not arguments.dest:
         raise UsageError("SOURCE and DEST may not be empty")
     reader, writer = storage_from(arguments.source_option), storage_from(arguments.dest_option)
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
             sizes = f"{byte_size(done)} of {byte_size(total)}, {byte_size(rate)}/s"
             progress.show(done / max(total, 1), f"{files}, {sizes}")
 
-        copy.run(arguments.jobs, show)
+        copy.run(arguments.threads, show)
     seconds = time.monotonic() - start
 
     failures = sorted(tally.failures, key=str)

@@ -61,7 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="how long to time reads; 0 leaves that out (default: 3)",
     )
     parser.add_argument(
-        "--root",
+        "--system-root",
         type=Path,
         metavar="FOLDER",
         help="audit the proc, sys and dev in this folder, with paths as they are there",
@@ -71,17 +71,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> Outcome:
     if arguments.data == "" or (arguments.step_ms and arguments.data is None):
         raise UsageError("DATA is empty" if arguments.data == "" else "--step-ms needs DATA or a pipeline")
-    if arguments.step_ms and (arguments.root or not arguments.seconds):
+    if arguments.step_ms and (arguments.system_root or not arguments.seconds):
         raise UsageError(
-            "--step-ms runs the pipeline on this machine, so it goes with neither --root nor --seconds 0"
+            "--step-ms runs the pipeline here, so it goes with neither --system-root nor --seconds 0"
         )
-    if arguments.root and not (arguments.root / "proc").is_dir():
-        raise UsageError(f"{arguments.root}: there is no folder proc in it")
+    if arguments.system_root and not (arguments.system_root / "proc").is_dir():
+        raise UsageError(f"{arguments.system_root}: there is no folder proc in it")
     # Neither an index nor a compiled pipeline may be left behind.
     os.environ["STOKER_CACHE_DIR"] = os.devnull
     sys.dont_write_bytecode = True
 
-    machine = Machine(str(arguments.root.resolve()).rstrip("/") if arguments.root else "", arguments.gpus)
+    root = str(arguments.system_root.resolve()).rstrip("/") if arguments.system_root else ""
+    machine = Machine(root, arguments.gpus)
     if arguments.checkpoints:
         machine.checkpoints = _place(machine, arguments.checkpoints)
     with Progress() as progress:

@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
 
     def action(name: str, work: Callable[[argparse.Namespace, Storage], Outcome]) -> argparse.ArgumentParser:
-        own = actions.add_parser(name, help=work.__doc__, description=work.__doc__)
+        own = actions.add_parser(name, help=work.__doc__, description=work.__doc__, allow_abbrev=False)
         own.add_argument("volume", type=_volume_file, metavar="VOLUME.json", help="the volume file")
         add_store_option(own, "--option", "the nodes")
         own.add_argument(

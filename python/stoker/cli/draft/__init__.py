@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("description", nargs="?", metavar="DESCRIPTION", help='such as "16 frames at 8 fps, 224 crops"')
     add("--data", required=True, metavar="SOURCE", help="a folder, a manifest, shards, a table or a pack")
-    add("--output", type=Path, default="pipeline.yaml", metavar="FILE", help="default: pipeline.yaml")
+    add("-o", "--output", type=Path, default="pipeline.yaml", metavar="FILE", help="default: pipeline.yaml")
     add("--force", action="store_true", help="replace FILE if it exists")
     add("--format", help="what SOURCE is, as for stoker.open (default: detected)")
     add("--root", help="what the relative paths in SOURCE resolve against")

@@ -110,7 +110,7 @@ def _add_kubernetes(parser: argparse.ArgumentParser) -> None:
         add(flag, type=kind, action="append", default=[], metavar=metavar, help=text)
 
     repeated("--secret", name, "NAME", "a Secret whose keys become variables (default: stoker-storage)")
-    repeated("--volume", _like(rf"{_OBJECT}:/[^:]+", "CLAIM:/PATH"), "CLAIM:PATH", "mount a volume claim")
+    repeated("--claim", _like(rf"{_OBJECT}:/[^:]+", "CLAIM:/PATH"), "CLAIM:PATH", "mount a volume claim")
     repeated("--env", _like(r"(?s)[A-Za-z_]\w*=.*", "NAME=VALUE"), "NAME=VALUE", "set a variable")
     repeated("--node-selector", _like(rf"{_KEY}=({_WORD})?", "LABEL=VALUE"), "LABEL=VALUE", "choose nodes")
     repeated("--tolerate", _like(_KEY, "a taint's key"), "KEY", "allow nodes with this taint")

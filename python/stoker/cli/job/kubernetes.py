@@ -107,7 +107,7 @@ def _check_usage(arguments: argparse.Namespace) -> None:
             raise UsageError(
                 f"--spark-option {name}: a manifest may hold no secret; name a Secret with --secret"
             )
-    for text in [*arguments.passed_on, *arguments.env, *arguments.volume, *arguments.spark_option]:
+    for text in [*arguments.passed_on, *arguments.env, *arguments.claim, *arguments.spark_option]:
         _require_unicode(text)
 
 
@@ -245,12 +245,12 @@ class _Plan:
 
     def _mounts(self) -> dict[str, str]:
         volumes: dict[str, str] = {}
-        for claim, _, given in (volume.partition(":") for volume in self._arguments.volume):
+        for claim, _, given in (text.partition(":") for text in self._arguments.claim):
             path = "/" + os.path.normpath(given).lstrip("/")
             if path == "/" or path in volumes or any(map(PurePosixPath(path).is_relative_to, _OWN_PATHS)):
-                raise UsageError(f"--volume: {path} is taken; choose another path")
+                raise UsageError(f"--claim: {path} is taken; choose another path")
             if self._dest and "{{" in path:
-                raise UsageError(f"--volume: Argo would take the braces of {path} for a variable")
+                raise UsageError(f"--claim: Argo would take the braces of {path} for a variable")
             volumes[path] = claim
         return volumes
 
@@ -272,9 +272,9 @@ class _Plan:
         local += [storage["ca_bundle"] for storage in settings if storage.get("ca_bundle")]
         if unmounted := [at for at in local if not stores.store_of(at, None, self._volumes)]:
             if self._dest in unmounted:
-                raise UsageError(f"--argo {self._dest}: a pack there would go with its pod; mount a --volume")
+                raise UsageError(f"--argo {self._dest}: a pack there would go with its pod; mount a --claim")
             notes.append(
-                f"pods see {unmounted[0]} only if the image has it; mount it with --volume CLAIM:PATH"
+                f"pods see {unmounted[0]} only if the image has it; mount it with --claim CLAIM:PATH"
             )
         usual = stores.endpoint_in(self._environment)
         for endpoint in {own or usual for at, own in self._source_media + self._media if stores.is_s3(at)}:
