@@ -75,7 +75,8 @@ GpuArray upload(const nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig,
 
 void bind_gpu(nb::module_& module) {
   nb::class_<GpuArray>(module, "GpuArray")
-      .def("__dlpack__", export_to, nb::kw_only(), nb::arg("stream") = nb::none(), nb::arg("options"))
+      .def("__dlpack__", export_to, nb::kw_only(), nb::arg("stream") = nb::none(), nb::arg("options"),
+           nb::sig("def __dlpack__(self, *, stream: int | None = None, **options: object) -> object"))
       .def("__dlpack_device__", [](const GpuArray& self) {
         return std::pair(nb::device::cuda::value, self.array.gpu.value_or(0));
       });

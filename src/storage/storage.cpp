@@ -110,8 +110,8 @@ class Router final : public Storage {
     if (scheme == "s3" || scheme == "s3a" || scheme == "s3n") return *s3_;
     if (scheme == "volume") return *volumes_;
     if (other_) return *other_;
-    throw std::invalid_argument(fmt::format("{}: only paths and file, s3, volume, http and https URLs can be read",
-                                            without_secrets(location)));
+    throw std::invalid_argument(fmt::format(
+        "{}: only paths and file, s3, volume, http and https URLs can be read", without_secrets(location)));
   }
 
  private:

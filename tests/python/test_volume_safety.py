@@ -259,8 +259,8 @@ volume = Volume(pathlib.Path(sys.argv[1]), 1, 1)
 volume.write("a", b"here")
 shutil.rmtree(volume.nodes[0] / "names")
 for ask, answer in [(lambda: volume.read("a"), b"here"), (volume.files, {"a": 4})]:
-    held = os.open(volume.nodes[1] / "stoker-node.json", os.O_WRONLY), os.open(*volume.stored("names"), os.O_WRONLY)
-    for file in held:
+    [record] = volume.stored("names")
+    for file in [os.open(path, os.O_WRONLY) for path in (volume.nodes[1] / "stoker-node.json", record)]:
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
         threading.Timer(0.4, os.close, [file]).start()
     assert ask() == answer
