@@ -173,10 +173,12 @@ void bind_checkpoint(nb::module_& module) {
       [](const nb::str& location, const Any& views, TensorMetadata metadata,
          std::optional<std::uint64_t> shard_bytes, const StorageHandle& storage) {
         std::vector<NamedTensor> tensors = tensors_of(views);
-        return released([&, text = from_python(location)] {
-          return saver().save(text, std::exchange(tensors, {}),
-                              {std::move(metadata), shard_bytes, storage.storage});
+        std::optional<Saving> saving;
+        without_gil([&, text = from_python(location)] {
+          saving = saver().save(text, std::exchange(tensors, {}),
+                                {std::move(metadata), shard_bytes, storage.storage});
         });
+        return std::move(saving).value();
       },
       "location"_a, "views"_a, "metadata"_a, "shard_bytes"_a.none(), "storage"_a);
   module.def(
