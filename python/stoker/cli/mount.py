@@ -123,9 +123,9 @@ def _in_background(serve: Callable[[Callable[[], None]], object], log: Log) -> i
     reading, writing = os.pipe()
     if process := os.fork():
         os.close(writing)
-        with open(reading, "rb") as pipe:
+        with open(reading, "rb") as from_server:
             try:
-                news = pipe.read()
+                news = from_server.read()
             except KeyboardInterrupt:
                 os.kill(process, signal.SIGINT)
                 raise
