@@ -13,7 +13,7 @@ struct Fingerprint {
   std::uint64_t low = 0;
 };
 
-/// Saved resume states hold this value, so what is hashed must never change. docs/datasets.md specifies it.
+/// Saved resume states hold this value, so what is hashed must never change. docs/formats.md specifies it.
 Fingerprint fingerprint_of(std::span<const std::string> names, std::span<const Column> columns);
 
 }  // namespace stoker

@@ -1,4 +1,4 @@
-// Where a loader stands, as JSON. The format is stored by users: see docs/resume-state.md.
+// Where a loader stands, as JSON. The format is stored by users: see docs/formats.md.
 #pragma once
 
 #include <cstdint>

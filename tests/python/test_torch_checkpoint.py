@@ -241,7 +241,7 @@ def test_what_cannot_be_loaded_says_why(tmp_path):
 
 
 def by_the_manual(folder):
-    """A checkpoint's tensors, read as docs/checkpoint-format.md says."""
+    """A checkpoint's tensors, read as docs/formats.md says."""
     index = json.loads((folder / INDEX).read_text())
     checksum = index.pop("checksum")
     assert (

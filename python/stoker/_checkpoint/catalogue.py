@@ -1,4 +1,4 @@
-"""The index of a distributed checkpoint, as docs/checkpoint-format.md gives it."""
+"""The index of a distributed checkpoint, as docs/formats.md gives it."""
 
 import dataclasses
 import hashlib

@@ -1,4 +1,4 @@
-"""A state's values that are not tensors, as JSON. docs/checkpoint-format.md lists the forms."""
+"""A state's values that are not tensors, as JSON. docs/formats.md lists the forms."""
 
 import base64
 import collections
