@@ -371,7 +371,7 @@ def test_yaml_is_imported_only_for_a_pipeline_file():
 def test_the_published_schema_is_current():
     jsonschema.Draft202012Validator.check_schema(SCHEMA)
     published = json.loads(importlib.resources.files("stoker").joinpath("pipeline.schema.json").read_text())
-    assert published == SCHEMA, "run: stoker schema > python/stoker/pipeline.schema.json"
+    assert published == SCHEMA, "run: python tests/python/public_surface.py"
 
 
 def test_only_functions_are_left_out_of_the_schema():
