@@ -105,6 +105,10 @@ def test_bench_prints_text_and_no_progress_into_a_pipe(folder):
         assert label in done.stdout
 
 
+def test_bench_says_when_it_has_timed_too_few_batches(folder):
+    assert "only 1, so all this is rough" in stoker("bench", folder, "--seconds", 1e-9).stdout
+
+
 def test_bench_shows_progress_on_a_terminal_and_stops_on_ctrl_c(folder):
     ours, theirs = pty.openpty()
     environment = {**os.environ, "TERM": "xterm"}

@@ -92,7 +92,9 @@ class PackReport:
         if self.source_bytes > 0:
             ratio = self.packed_bytes / self.source_bytes
             sizes = f"{byte_size(self.source_bytes)} before, {byte_size(self.packed_bytes)} after"
-            lines.append(f"size     {sizes} ({ratio:.2f}x), of {', '.join(self.media)}")
+            lines.append(
+                f"size     {sizes} ({ratio:.2f}x), of the media in {', '.join(map(repr, self.media))}"
+            )
         if self.psnr is not None:
             worst = f"worst file {self.worst_file_psnr:.1f}, worst frame {self.worst_frame_psnr:.1f}"
             lines.append(f"PSNR     {self.psnr:.1f} dB ({worst})")

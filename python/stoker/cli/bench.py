@@ -13,6 +13,8 @@ from stoker.cli.outcome import Outcome
 from stoker.cli.progress import Progress
 
 _WARM_UP_SHARE = 0.1
+# With fewer, the work on batches that were made ahead distorts the figures.
+_ENOUGH_BATCHES = 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -145,4 +147,6 @@ def _describe(facts: dict[str, Any]) -> str:
     if facts["busy"] is not None:
         rows.append(("model busy", f"{facts['busy']:.1%} with steps of {facts['step_ms']:g} ms"))
     rows.append(("verdict", facts["verdict"] or "none yet"))
+    if facts["batches"] < _ENOUGH_BATCHES:
+        rows.append(("batches timed", f"only {facts['batches']}, so all this is rough: give more --seconds"))
     return "\n".join(f"{name:<18}{value}" for name, value in rows) + f"\n\n{facts['report']}"
