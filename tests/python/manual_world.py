@@ -118,6 +118,7 @@ def fill_buckets(s3, folder, scratch):
     s3.client.put_bucket_policy(Bucket="open-data", Policy=json.dumps(policy))
 
     s3.upload(folder / "clips", "s3://clips")
+    s3.put("s3://bucket/train.csv", b"path,label\ns3://clips/val/1.mp4,0\n")
     video = (folder / "clip.mp4").read_bytes()
     for url in ("clips/val/1.mp4", "open-data/talk.mp4", "open-data/set/1.mp4", "bucket/lake/clips/1.mp4"):
         s3.put(f"s3://{url}", video)

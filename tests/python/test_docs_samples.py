@@ -13,11 +13,13 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import manual_command
 import manual_world
 import mounts
 import pytest
+import spark_cluster
 import torch
 import yaml
 from manual import PAGES, ROOT, Sample, samples_of
@@ -30,15 +32,15 @@ from stoker._fields import MediaField
 # A sample that matches one of these is checked against the real signatures and parsers, and is not run.
 NOT_RUN = {
     "needs a GPU": r'device="cuda"|nvidia\.dali',
-    "needs Spark": r"spark-submit|spark=",
-    "needs a cluster or Docker": r"--submit|^(kubectl|docker) ",
+    "needs a cluster or Docker": r"job k8s (?s:.*)--submit|^(kubectl|docker) ",
     "needs a language model": r"STOKER_DRAFT_ENDPOINT",
     "needs root and RDMA": r"nfsconf|proto=rdma",
     "builds or installs": r"^(\./run|pip|cmake) ",
     "is a benchmark": r"benchmarks/",
 }
-SLOW = r"^torchrun |torchcodec"
-PROGRAMS = {"stoker", "torchrun", "mkdir", "ffprobe", "fusermount3"}
+SPARK = r"spark-submit|spark="
+SLOW = rf"^torchrun |torchcodec|{SPARK}"
+PROGRAMS = {"stoker", "torchrun", "spark-submit", "mkdir", "ffprobe", "fusermount3"}
 LANGUAGES = {"python", "yaml", "sh"}
 # test_recipe_snippets.py gives these their own data, and judges their batches.
 RUN_ELSEWHERE = {"recipes.md"}
@@ -123,7 +125,11 @@ class Reader:
         code = re.sub(
             r"--nproc-per-node \d+", f"--nproc-per-node 2 --local-addr=127.0.0.1 {rendezvous}", sample.code
         )
+        settings = " ".join(f"--conf {name}={value}" for name, value in spark_cluster.SETTINGS.items())
+        code = code.replace("--master yarn", f"--master 'local[2]' {settings}")
         script = f"""
+            python() {{ {sys.executable} "$@"; }}
+            spark-submit() {{ "$SPARK_HOME/bin/spark-submit" "$@"; }}
             stoker() {{ {sys.executable} {manual_command.__file__} "$@"; }}
             torchrun() {{ {sys.executable} -m torch.distributed.run "$@"; }}
             {code.replace("-m stoker", manual_command.__file__)}"""
@@ -136,11 +142,14 @@ def assert_gives_a_batch(loader):
 
 @contextlib.contextmanager
 def one_rank():
+    """It stands in for a sample's own group, which needs torchrun."""
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     try:
-        yield
+        with mock.patch("torch.distributed.init_process_group"):
+            yield
     finally:
-        torch.distributed.destroy_process_group()
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
 
 
 @pytest.fixture(scope="module")
@@ -185,7 +194,9 @@ def runs():
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize("samples", list(runs()))
-def test_a_pages_samples_run(samples, reader):
+def test_a_pages_samples_run(samples, reader, request):
+    if any(matches(SPARK, sample) for sample in samples):
+        reader.names["session"] = request.getfixturevalue("spark")
     for sample in samples:
         print(sample.place)
         reader.try_sample(sample)
