@@ -45,5 +45,6 @@ class Catalog {
 
 /// The store to which `storage` passes `location`, or `storage` itself. It lives as long as `storage`.
 const Storage& store_behind(const Storage& storage, const std::string& location);
+const Storage& store_behind(const Storage&& storage, const std::string& location) = delete;
 
 }  // namespace stoker

@@ -104,7 +104,7 @@ TEST_F(OnGpu, ABatchWaitsForASlowDecoder) {
   double_learn_video(hard_case(file).c_str());
   const std::vector<std::string> expected = epoch_of(loader_of(3, {}, VideoDecoder::kCpu, file));
   Loader loader = loader_of(3, {.gpu = 0}, VideoDecoder::kNvdec, file);
-  const std::future<void> held = hold_for_a_while("hold_decoding");
+  [[maybe_unused]] const std::future<void> held = hold_for_a_while("hold_decoding");
   EXPECT_TRUE(bytes_of(values_of(loader.next().value())) == expected[0]);
   EXPECT_EQ(loader.monitor()->stats().gpu->nvdec_fallback_reason, "");
 }
@@ -199,7 +199,7 @@ TEST_F(OnGpu, ReadsArriveWholeByEitherWay) {
     EXPECT_TRUE(bytes_of(array) == std::string_view(content).substr(range.offset, range.size));
   };
   {
-    const std::future<void> held = hold_for_a_while("hold_all");
+    [[maybe_unused]] const std::future<void> held = hold_for_a_while("hold_all");
     read(*file, DeviceRead::kCuFile);
   }
   read(*slice_source(file, {0, content.size()}, "member"), DeviceRead::kStaged);
