@@ -34,6 +34,7 @@ target_include_directories(stoker
   PRIVATE src)
 target_link_libraries(stoker PRIVATE ${STOKER_DEPENDENCIES})
 set_target_properties(stoker PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
+set_source_files_properties(src/sample/stored_clip.cpp PROPERTIES COMPILE_DEFINITIONS STOKER_VERSION="${PROJECT_VERSION}")
 if(STOKER_PRECOMPILE)
   set(common_headers <algorithm> <array> <atomic> <bit> <charconv> <chrono> <cmath> <condition_variable> <cstring>
     <deque> <filesystem> <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span> <stdexcept> <string>

@@ -71,6 +71,9 @@ struct Workload {
   double clip_frames = 0;     ///< Distinct ones, in all its clips.
   double cropped_pixels = 0;  ///< Of the source, in all its views.
   double output_pixels = 0;
+  // Of the videos that look-ahead could serve: the frames that clips are drawn from, and what it would keep.
+  double foreseeable_frames = 0;
+  double foreseeable_bytes = 0;
   // Means for one clip.
   double clip_span = 0;      ///< Frames from its first to its last.
   double source_pixels = 0;  ///< Of one picture.
@@ -100,6 +103,17 @@ struct GpuStats {
   // Of Tensor fields, by the way that they took.
   std::int64_t cufile_bytes = 0;
   std::int64_t staged_bytes = 0;
+};
+
+/// Of a loader whose cache has `epochs`. A clip here is all that one video gives to one field of one sample.
+struct LookAheadStats {
+  std::int64_t hit_clips = 0;   ///< Taken from the cache.
+  std::int64_t miss_clips = 0;  ///< Decoded when they were due.
+  std::int64_t made_clips = 0;  ///< For later epochs.
+  std::int64_t no_room_clips = 0;
+  std::int64_t written_bytes = 0;
+  /// Spent on clips for later epochs, but for the few pictures decoded for them amid a clip that was due.
+  double cpu_seconds = 0;
 };
 
 struct Stats {
@@ -142,6 +156,7 @@ struct Stats {
   /// Of the whole run, the slowest first.
   std::vector<SlowFile> slowest_files;
   std::optional<GpuStats> gpu;
+  std::optional<LookAheadStats> look_ahead;
 
   int threads = 0;
   /// This rank's share of the cores that stood idle.

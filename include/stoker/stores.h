@@ -79,6 +79,10 @@ struct CacheOptions {
   std::uint64_t max_bytes = 0;
   /// Only what has not been used since then makes way for new bytes.
   std::chrono::system_clock::time_point run_start = std::chrono::system_clock::now();
+  /// For a loader: one pass over a video makes its clips for up to this many epochs. See docs/look-ahead.md.
+  int epochs = 1;
+
+  static constexpr int kMaxEpochs = 256;
 };
 
 /// `storage`, with what it reads from other machines kept on local disk. Processes may share the folder.

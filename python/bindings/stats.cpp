@@ -93,11 +93,25 @@ nb::object gpu_to_python(const std::optional<GpuStats>& stats) {
   return gpu;
 }
 
+nb::object look_ahead_to_python(const std::optional<LookAheadStats>& stats) {
+  if (!stats) return nb::none();
+  nb::dict ahead;
+  ahead["hit_clips"] = stats->hit_clips;
+  ahead["miss_clips"] = stats->miss_clips;
+  ahead["hit_share"] = ratio(stats->hit_clips, stats->hit_clips + stats->miss_clips);
+  ahead["made_clips"] = stats->made_clips;
+  ahead["no_room_clips"] = stats->no_room_clips;
+  ahead["written_bytes"] = stats->written_bytes;
+  ahead["cpu_seconds"] = stats->cpu_seconds;
+  return ahead;
+}
+
 Dict as_dict(const Stats& stats) {
   Dict all;
   add_pace(all, stats);
   add_work(all, stats);
   all["gpu"] = gpu_to_python(stats.gpu);
+  all["look_ahead"] = look_ahead_to_python(stats.look_ahead);
   all["threads"] = stats.threads;
   all["free_cores"] = stats.free_cores;
   all["epoch"] = stats.epoch;
@@ -144,6 +158,8 @@ void bind_stats(nb::module_& module) {
       .def_ro("clip_frames", &Workload::clip_frames)
       .def_ro("cropped_pixels", &Workload::cropped_pixels)
       .def_ro("output_pixels", &Workload::output_pixels)
+      .def_ro("foreseeable_frames", &Workload::foreseeable_frames)
+      .def_ro("foreseeable_bytes", &Workload::foreseeable_bytes)
       .def_ro("clip_span", &Workload::clip_span)
       .def_ro("video_frames", &Workload::video_frames)
       .def_ro("short_side", &Workload::short_side)

@@ -289,10 +289,10 @@ void bind_storage(nb::module_& module) {
       .value("virtual", S3Options::Addressing::kVirtualHost);
   bind_source_and_sink(module);
   nb::class_<CacheOptions>(module, "CacheOptions")
-      .def("__init__",
-           [](CacheOptions* self, const nb::str& folder, std::uint64_t max_bytes, double run_start) {
-             new (self) CacheOptions{from_python(folder), max_bytes, time_at(run_start)};
-           });
+      .def("__init__", [](CacheOptions* self, const nb::str& folder, std::uint64_t max_bytes,
+                          double run_start, int epochs) {
+        new (self) CacheOptions{from_python(folder), max_bytes, time_at(run_start), epochs};
+      });
 
   nb::class_<StorageHandle>(module, "Storage")
       .def("__init__", construct, "local_reads"_a, "ca_bundle"_a, "headers"_a, "retries"_a, "timeout"_a,

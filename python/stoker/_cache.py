@@ -1,24 +1,28 @@
-"""Keeping remote bytes on local disk."""
+"""Keeping remote bytes, and the clips of later epochs, on local disk."""
 
 import os
 import time
 
 from stoker import _core
-from stoker._arguments import byte_count
+from stoker._arguments import byte_count, whole
+
+_MOST_EPOCHS = 256
 
 
 class Cache:
-    """A folder on local disk for the bytes that a loader reads from other machines. It never changes a batch.
+    """A folder on local disk for bytes from other machines, and clips made ahead. It never changes a batch.
 
-    The ranks of a machine, and later runs, may share one. When it is full, only what has not been used since
-    this object was made gives way.
+    The ranks of a machine, and later runs, may share one. When it is full, only what no running loader needs
+    gives way.
 
     Args:
         path: The folder. It is made if need be.
         size: The most that it holds, in bytes or as a size such as "500GB".
+        epochs: One pass over a video makes its clips for up to this many epochs, and the cache keeps each
+            until it is used. With 1, it keeps no clips.
     """
 
-    def __init__(self, path: str | os.PathLike[str], size: int | str) -> None:
+    def __init__(self, path: str | os.PathLike[str], size: int | str, epochs: int = 1) -> None:
         if not isinstance(path, str | os.PathLike):
             raise TypeError(f"path must be the path of a folder, not {path!r}")
         folder = os.fsdecode(path)
@@ -28,6 +32,9 @@ class Cache:
         self._size = byte_count("size", size)
         if self._size == 0:
             raise ValueError("size must be more than 0 bytes")
+        self._epochs = whole("epochs", epochs)
+        if not 1 <= self._epochs <= _MOST_EPOCHS:
+            raise ValueError(f"epochs must be from 1 to {_MOST_EPOCHS}, not {epochs}")
         self._run_start = time.time()
 
     @property
@@ -39,8 +46,13 @@ class Cache:
         """In bytes."""
         return self._size
 
+    @property
+    def epochs(self) -> int:
+        return self._epochs
+
     def _native(self) -> _core.CacheOptions:
-        return _core.CacheOptions(self._path, self._size, self._run_start)
+        return _core.CacheOptions(self._path, self._size, self._run_start, self._epochs)
 
     def __repr__(self) -> str:
-        return f"Cache({self._path!r}, {self._size})"
+        epochs = f", epochs={self._epochs}" if self._epochs > 1 else ""
+        return f"Cache({self._path!r}, {self._size}{epochs})"

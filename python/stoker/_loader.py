@@ -65,7 +65,7 @@ class Loader:
         collate: "stack", "pad" or "list", or a dict of these by field; or a function of the list of samples.
         framework: Whose arrays the batches hold.
         device: "cpu"; or, with torch, "cuda" or "cuda:N", where the batches then arrive.
-        cache: Keeps what is read from other machines on local disk.
+        cache: Keeps on local disk what is read from other machines, and with `epochs` the clips to come.
     """
 
     def __init__(
@@ -118,7 +118,7 @@ class Loader:
             if not isinstance(cache, Cache):
                 raise TypeError(f"cache must be a stoker.Cache(path, size), not {type(cache).__name__}")
             options.set_cache(cache._native())
-        self._has_cache = cache is not None
+        self._cache = cache
         self._monitor = options.monitor()  # Shared by the engines of all versions of the data.
         order = Shuffle() if shuffle else order
         make_engine = functools.partial(Engine, fields, order, map, collate, self._framework, options)
@@ -247,7 +247,8 @@ class Loader:
 
     def _situation(self, last: float | None) -> Situation:
         measured = self._measure(last)
-        return Situation(measured.as_dict(), measured.workload, self._fields, len(self.data), self._has_cache)
+        stats, rows = measured.as_dict(), len(self.data)
+        return Situation(stats, measured.workload, self._fields, rows, self._cache, self.world_size)
 
     def _measure(self, last: float | None) -> _core.Stats:
         return self._monitor.stats(None if last is None else real("last", last))

@@ -26,12 +26,6 @@ bool never_sleeps(Activity activity) {
   return activity == Activity::kDecode || activity == Activity::kTransform;
 }
 
-double thread_cpu_seconds() {
-  timespec time{};
-  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
-}
-
 // How long this thread has stood in run queues. The file is not kept open, since threads may be hundreds.
 std::optional<double> run_delay_seconds() {
   const int callers_errno = errno;
@@ -51,6 +45,12 @@ std::optional<double> run_delay_seconds() {
 const char* name_of(Activity activity) {
   constexpr std::array kNames{"plan", "storage", "decode", "transform", "python", "transfer", "gil", "wait"};
   return kNames[static_cast<std::size_t>(activity)];
+}
+
+double thread_cpu_seconds() {
+  timespec time{};
+  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
 double steady_seconds() {

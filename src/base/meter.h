@@ -51,12 +51,22 @@ enum class Count {
   kNvdecFallbackClips,
   kCuFileBytes,
   kStagedBytes,
+  kForeseeableFrames,
+  kForeseeableBytes,
+  kAheadHits,
+  kAheadMisses,
+  kAheadMade,
+  kAheadNoRoom,
+  kAheadWrittenBytes,
+  kAheadSeconds,
   kEnd
 };
 
 const char* name_of(Activity activity);
 /// Seconds on std::chrono::steady_clock.
 double steady_seconds();
+/// This thread's time on a core.
+double thread_cpu_seconds();
 
 /// A number for each of an enum's values.
 template <typename Key>

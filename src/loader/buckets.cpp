@@ -188,6 +188,25 @@ class BucketOrdering final : public Ordering {
 
   std::string description() const override { return order_.shuffle ? "shuffled buckets" : "buckets"; }
 
+  Foresight foresight() const override {
+    // Otherwise a row's rank follows only from a walk through the epoch.
+    if (!fixed_ || (!order_.same_across_ranks && deal_.world_size > 1)) return Ordering::foresight();
+    return [grouping = fixed_, key = key_, shuffle = order_.shuffle, deal = deal_](std::int64_t epoch,
+                                                                                   std::int64_t row) {
+      for (std::size_t number = 0; const Group& group : grouping->groups) {
+        const auto found = std::ranges::lower_bound(group.rows, row);
+        const Key own = key.with(epoch).with("rows").with(number++);
+        if (found == group.rows.end() || *found != row || group.batch_size == 0) continue;
+        const std::int64_t size = std::ssize(group.rows);
+        const std::int64_t place = found - group.rows.begin();
+        const std::optional<int> rank = rank_at({group.batch_size, 0, deal.world_size, deal.drop_last}, size,
+                                                shuffle ? Permutation(size, own).position_of(place) : place);
+        if (rank) return std::vector<Booking>{{0, rank}};
+      }
+      return std::vector<Booking>();
+    };
+  }
+
  private:
   std::shared_ptr<const Grouping> group(const NamedColumns& columns) const {
     Grouping grouping = group_rows(columns, data_.size());

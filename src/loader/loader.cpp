@@ -13,6 +13,7 @@
 #include "loader/courier.h"
 #include "loader/error_log.h"
 #include "loader/scheduler.h"
+#include "sample/look_ahead.h"
 
 namespace stoker {
 namespace {
@@ -55,17 +56,20 @@ class Loader::Impl {
   Impl(Dataset data, const NamedFields& fields, LoaderOptions options) : options_(std::move(options)) {
     check(data, options_);
     const Key key(options_.seed);
-    maker_ = std::make_shared<SampleMaker>(std::move(data), fields, options_);
+    const auto maker = std::make_shared<SampleMaker>(std::move(data), fields, options_);
+    maker_ = maker;
     ordering_ =
         Ordering::create(std::move(options_.order), maker_->data(), key.with("order"),
                          {options_.batch_size, options_.rank, options_.world_size, options_.drop_last});
+    if (maker->look_ahead() != nullptr) maker->learn_order(ordering_->foresight());
     const Placement placement = place_this_rank(options_.threads);
     threads_ = placement.threads;
     recorder_ = std::static_pointer_cast<Recorder>(options_.monitor ? options_.monitor : Monitor::create());
     scheduler_ = std::make_shared<Scheduler>(maker_, options_, placement, recorder_);
     if (options_.gpu) courier_.emplace(*maker_->gpu(), options_.memory_bytes);
-    facts_ = std::make_shared<LoaderFacts>(
-        LoaderFacts{scheduler_->capacity(), maker_->data().versions(), maker_->gpu(), maker_->nvdec()});
+    facts_ = std::make_shared<LoaderFacts>(LoaderFacts{scheduler_->capacity(), maker_->data().versions(),
+                                                       maker_->gpu(), maker_->nvdec(),
+                                                       options_.cache && options_.cache->epochs > 1});
     recorder_->introduce(facts_);
   }
 
@@ -97,6 +101,7 @@ class Loader::Impl {
     }
     Recorder::Call call(*recorder_, facts_, std::exchange(afresh_, false));
     call.epoch = delivered_.epoch;
+    if (LookAhead* ahead = maker_->look_ahead()) ahead->store().stand_at(delivered_.epoch);
     asked_for_epoch_ = false;
     finished_epoch_.reset();
     if (at_epoch_end()) {
@@ -108,7 +113,7 @@ class Loader::Impl {
     if (wait == Scheduler::Wait::kClosed) throw Error("the loader is closed");
     if (wait == Scheduler::Wait::kTimedOut) time_out(scheduler_->give_up_on_stuck_threads());
     // Before the position moves, since an interrupt may end this call wherever the order's functions run.
-    look_ahead(/*beyond=*/1);
+    fill_window(/*beyond=*/1);
     if (courier_) send_to_gpu(deadline);
     const std::shared_ptr<PendingBatch> batch = take_front(wait == Scheduler::Wait::kWaited);
     scheduler_->wake();
@@ -207,6 +212,7 @@ class Loader::Impl {
       steps_pushed_ = 0;
     }
     scheduler_->close();
+    if (LookAhead* ahead = maker_->look_ahead()) ahead->store().leave();
   }
 
  private:
@@ -291,7 +297,7 @@ class Loader::Impl {
   }
 
   bool at_epoch_end() {
-    look_ahead(/*beyond=*/0);
+    fill_window(/*beyond=*/0);
     scheduler_->wake();
     if (const auto front = front_epoch()) return *front > delivered_.epoch;
     if (planned_.epoch > delivered_.epoch) return true;
@@ -299,8 +305,8 @@ class Loader::Impl {
     std::rethrow_exception(std::exchange(order_failure_, nullptr));
   }
 
-  // Fills the window, across the end of an epoch, as if `beyond` batches had already left it.
-  void look_ahead(std::size_t beyond) {
+  // Across the end of an epoch, as if `beyond` batches had already left it.
+  void fill_window(std::size_t beyond) {
     const auto has_room = [&](const Window& window) { return window.wants_batch(beyond); };
     for (int ends = 0; !closed_ && !order_failure_ && ends < 2 && scheduler_->with_window(has_room);) {
       auto batch = std::make_shared<PendingBatch>(

@@ -9,6 +9,10 @@ std::unique_ptr<Ordering> Ordering::create(Order order, const Dataset& data, Key
   return std::visit([&](auto& kind) { return make_ordering(std::move(kind), data, key, deal); }, order);
 }
 
+Foresight Ordering::foresight() const {
+  return [](std::int64_t, std::int64_t) { return std::vector<Booking>(1); };
+}
+
 std::vector<Draw> deal_step(const Deal& deal, std::int64_t total, std::int64_t& done,
                             const std::function<Draw(std::int64_t)>& draw_at) {
   const std::int64_t left = total - done;
@@ -29,6 +33,12 @@ std::vector<Draw> deal_step(const Deal& deal, std::int64_t total, std::int64_t& 
 std::int64_t count_steps(const Deal& deal, std::int64_t total) {
   const std::int64_t whole_step = deal.batch_size * deal.world_size;
   return total / whole_step + (!deal.drop_last && total % whole_step != 0 ? 1 : 0);
+}
+
+std::optional<int> rank_at(const Deal& deal, std::int64_t total, std::int64_t position) {
+  const std::int64_t batch = position / deal.batch_size;
+  if (position >= total || batch / deal.world_size >= count_steps(deal, total)) return std::nullopt;
+  return static_cast<int>(batch % deal.world_size);
 }
 
 std::int64_t draw_from_same_source(const Dataset& data, std::int64_t row,

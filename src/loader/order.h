@@ -60,6 +60,18 @@ class EpochOrder {
   virtual std::uint64_t signature(bool /*with_sizes*/) const { return 0; }
 };
 
+/// A draw of a row that lies ahead.
+struct Booking {
+  std::int64_t occurrence = 0;
+  /// Nothing if it could be any.
+  std::optional<int> rank;
+  bool operator==(const Booking&) const = default;
+};
+
+/// The draws of a row in an epoch, up to kMaxBookings. Any thread may call it, even once its order is gone.
+using Foresight = std::function<std::vector<Booking>(std::int64_t epoch, std::int64_t row)>;
+constexpr std::int64_t kMaxBookings = 64;
+
 /// An Order, applied to a dataset. For one thread at a time.
 class Ordering {
  public:
@@ -70,6 +82,8 @@ class Ordering {
   virtual std::shared_ptr<EpochOrder> epoch(std::int64_t epoch) = 0;
   /// The same only for orders that draw alike. Saved states hold it.
   virtual std::string description() const = 0;
+  /// It calls none of the user's functions, which may have state. Where only they know, it guesses one draw.
+  virtual Foresight foresight() const;
 };
 
 std::unique_ptr<Ordering> make_ordering(Sequential order, const Dataset& data, Key key, Deal deal);
@@ -83,6 +97,8 @@ std::unique_ptr<Ordering> make_ordering(CustomOrder order, const Dataset& data, 
 std::vector<Draw> deal_step(const Deal& deal, std::int64_t total, std::int64_t& done,
                             const std::function<Draw(std::int64_t position)>& draw_at);
 std::int64_t count_steps(const Deal& deal, std::int64_t total);
+/// The rank that is dealt the draw at `position` of a sequence of `total`. Nothing if it is dropped.
+std::optional<int> rank_at(const Deal& deal, std::int64_t total, std::int64_t position);
 
 /// Calls `draw` until it gives a row from the source of `row`; or gives up, and returns `row`.
 std::int64_t draw_from_same_source(const Dataset& data, std::int64_t row,

@@ -31,6 +31,8 @@ struct PendingSample {
   std::chrono::steady_clock::time_point ordered_at;
   std::int64_t epoch = 0;
   std::shared_ptr<const Bucket> bucket;
+  /// Its batch is the first after a start or a jump, so the caller waits for all that is done for it.
+  bool is_awaited = false;
 
   Draw draw;  ///< `ordered`, or its substitute.
   int substitutes = 0;

@@ -288,6 +288,7 @@ Stats Recorder::stats(std::optional<double> last_seconds) const {
   const LoaderFacts facts = facts_ ? *facts_ : LoaderFacts{};
   Stats stats = summarise(span, facts.capacity, stalled ? longest_running() : std::nullopt);
   stats.epoch = epoch_;
+  if (facts.looks_ahead) stats.look_ahead = summarise_look_ahead(span);
   if (facts.gpu != nullptr) {
     stats.gpu = summarise_gpu(span);
     if (stats.gpu->nvdec_fallback_clips > 0) stats.gpu->nvdec_fallback_reason = nvdec_fallback_;

@@ -28,6 +28,7 @@ struct LoaderFacts {
   std::vector<std::string> data_versions;
   const Gpu* gpu = nullptr;
   std::weak_ptr<const Nvdec> nvdec;
+  bool looks_ahead = false;
 };
 
 class Recorder final : public Monitor {

@@ -10,6 +10,7 @@
 #include "base/meter.h"
 #include "media/nvdec.h"
 #include "sample/facts.h"
+#include "sample/long_pass.h"
 #include "storage/location.h"
 #include "storage/metered_storage.h"
 #include "transform/kernel_cuda.h"
@@ -49,10 +50,26 @@ BoundField bind_field(const std::string& name, const Field& field, const Dataset
   return bound;
 }
 
-std::shared_ptr<const Storage> storage_for(const Dataset& data, const LoaderOptions& options) {
-  std::shared_ptr<const Storage> storage = options.storage ? options.storage : data.storage();
-  return remembering_storage(
-      metered_storage(options.cache ? cached_storage(std::move(storage), *options.cache) : storage));
+// A function may have state, so one more call, or an early one, could change what it returns later. Those of
+// the ops after a Map are called only once the pixels are there.
+bool is_foreseeable(const BoundField& field, const Dataset& data, const Order& order) {
+  const auto* video = field.media ? std::get_if<Video>(&field.media->spec) : nullptr;
+  if (video == nullptr) return false;
+  const auto first_map =
+      std::ranges::find_if(video->ops, [](const Op& op) { return std::holds_alternative<Map>(op); }) -
+      video->ops.begin();
+  return std::ranges::all_of(video->variables, [&](const Variable& variable) {
+    const auto* column = std::get_if<std::string>(&variable.source);
+    if (column == nullptr) return variable.op && *variable.op > first_map && !video->like;
+    return !has_bucket_columns(order) ||
+           std::ranges::count(data.columns(), *column, &NamedColumns::value_type::first) > 0;
+  });
+}
+
+// What it takes to tell how much look-ahead would save.
+void count_foreseeable(const ClipPlan& plan) {
+  count(Count::kForeseeableFrames, static_cast<double>(plan.variables.context.frame_count));
+  count_bytes(Count::kForeseeableBytes, StoredForm(plan).size());
 }
 
 const Part* leader_of(const BoundField& field, const SamplePlan& plan, const std::vector<Media>& cell,
@@ -69,10 +86,7 @@ const Part* leader_of(const BoundField& field, const SamplePlan& plan, const std
 }  // namespace
 
 SampleMaker::SampleMaker(Dataset data, const NamedFields& fields, const LoaderOptions& options)
-    : data_(std::move(data)),
-      key_(Key(options.seed).with("samples")),
-      storage_(storage_for(data_, options)),
-      map_(options.map) {
+    : data_(std::move(data)), key_(Key(options.seed).with("samples")), map_(options.map) {
   if (fields.empty()) throw std::invalid_argument("a loader needs at least one field");
   for (const auto& named : fields) {
     if (std::any_of(fields_.begin(), fields_.end(),
@@ -82,7 +96,33 @@ SampleMaker::SampleMaker(Dataset data, const NamedFields& fields, const LoaderOp
     fields_.push_back(bind_field(named.first, named.second, data_, options));
   }
   settle_leaders();
+  for (const std::size_t number : planning_order_) {
+    BoundField& field = fields_[number];
+    field.is_foreseeable = is_foreseeable(field, data_, options.order) &&
+                           (!field.leader || fields_[*field.leader].is_foreseeable);
+  }
+  open_cache(options);
   open_gpu(options);
+}
+
+void SampleMaker::open_cache(const LoaderOptions& options) {
+  std::shared_ptr<const Storage> storage = options.storage ? options.storage : data_.storage();
+  if (std::optional<CacheOptions> cache = options.cache) {
+    if (cache->epochs < 1 || cache->epochs > CacheOptions::kMaxEpochs) {
+      throw std::invalid_argument(fmt::format("a cache's epochs must be from 1 to {}, not {}",
+                                              CacheOptions::kMaxEpochs, cache->epochs));
+    }
+    const auto gains = [](const BoundField& field) {
+      return field.is_foreseeable && field.media && !field.media->is_image && !field.media->uses_nvdec();
+    };
+    if (std::ranges::none_of(fields_, gains)) cache->epochs = 1;
+    storage = cached_storage(std::move(storage), *cache);
+    Key run = key_.with(data_.size());
+    for (const BoundField& field : fields_) run = run.with(field.name);
+    if (cache->epochs > 1)
+      look_ahead_ = std::make_shared<LookAhead>(*cache, run.bits(), options.rank, options.world_size);
+  }
+  storage_ = remembering_storage(metered_storage(std::move(storage)));
 }
 
 void SampleMaker::open_gpu(const LoaderOptions& options) {
@@ -143,6 +183,12 @@ Key SampleMaker::key_of(std::int64_t epoch, const Draw& draw) const {
   return key_.with(epoch).with(draw.row).with(draw.occurrence);
 }
 
+Key SampleMaker::key_of(std::int64_t epoch, const Draw& draw, const BoundField& field,
+                        std::size_t item) const {
+  const Key key = key_of(epoch, draw).with(field.name);
+  return field.column.is_list() ? key.with("item").with(item) : key;
+}
+
 Variables SampleMaker::variables_of(const MediaField& field, std::int64_t epoch, std::int64_t row,
                                     const Bucket& bucket) const {
   Variables variables{field.variables(), {row, epoch, bucket.values}};
@@ -156,8 +202,8 @@ Variables SampleMaker::variables_of(const MediaField& field, std::int64_t epoch,
   return variables;
 }
 
-SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket& bucket,
-                             const Report& report) const {
+SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket& bucket, const Report& report,
+                             bool for_later) const {
   SamplePlan sample{std::vector<std::vector<Part>>(fields_.size())};
   Fetcher fetcher(*storage_);
   PartPlanner planner(fetcher, report);
@@ -169,13 +215,21 @@ SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket&
       report(std::string(field.column.text_at(draw.row)), kLookingFor);
     }
     const std::vector<Media> cell = data_.media(field.column, draw.row);
-    const Key key = key_of(epoch, draw).with(field.name);
     for (std::size_t item = 0; item < cell.size(); ++item) {
       Variables variables = variables_of(media, epoch, draw.row, bucket);
       variables.items = cell.size();
-      const Part& part = sample.parts[number].emplace_back(planner.plan(
-          media, cell[item], item, std::move(variables), is_list ? key.with("item").with(item) : key,
-          leader_of(field, sample, cell, item), has_map() ? nullptr : field.gpu));
+      Part& part = sample.parts[number].emplace_back(
+          planner.plan(media, cell[item], item, std::move(variables), key_of(epoch, draw, field, item),
+                       leader_of(field, sample, cell, item), has_map() ? nullptr : field.gpu));
+      if (field.is_foreseeable && can_be_stored(std::get<ClipPlan>(part.plan))) {
+        const ClipPlan& clips = std::get<ClipPlan>(part.plan);
+        count_foreseeable(clips);
+        if (look_ahead_) part.outlook = look_ahead_->look_up(clips, epoch);
+        if (for_later && part.outlook && !part.outlook->expected)
+          forecast({sample, number, item}, epoch, draw.row, bucket);
+      }
+      planner.settle(part);
+      sample.later_cost += part.later_cost;
       sample.bytes += part.values.size_bytes();
       sample.cost += part.cost;
     }
@@ -184,14 +238,47 @@ SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket&
   return sample;
 }
 
-void SampleMaker::decode(std::span<SamplePlan* const> plans, const Report& report) const {
+ClipPlan SampleMaker::foresee(Place place, std::int64_t epoch, const Draw& draw, const Bucket& bucket) const {
+  const BoundField& field = fields_[place.field];
+  const ClipPlan& now = std::get<ClipPlan>(place.sample.parts[place.field][place.item].plan);
+  std::optional<ClipPlan> leader;
+  std::optional<Lead> lead;
+  if (field.leader) {
+    const std::size_t item = place.sample.parts[*field.leader].size() == 1 ? 0 : place.item;
+    lead = lead_of(leader.emplace(foresee({place.sample, *field.leader, item}, epoch, draw, bucket)));
+  }
+  Variables variables = now.variables;
+  variables.context = {draw.row, epoch, bucket.values};
+  variables.context.item = now.variables.context.item;
+  return plan_clips(*now.video, now.time_axis, now.footage, std::move(variables),
+                    key_of(epoch, draw, field, place.item), lead ? &*lead : nullptr);
+}
+
+void SampleMaker::forecast(Place place, std::int64_t epoch, std::int64_t row, const Bucket& bucket) const {
+  std::vector<std::pair<std::int64_t, ClipPlan>> later;
+  for (std::int64_t then = epoch + 1; then <= look_ahead_->horizon(epoch, row); ++then) {
+    for (const Booking& booking : foresight_(then, row)) {
+      if (std::ssize(later) == kMaxBookings || !look_ahead_->store().serves(booking.rank)) continue;
+      try {
+        later.emplace_back(then, foresee(place, then, {row, booking.occurrence}, bucket));
+      } catch (const DataError&) {  // NOLINT(bugprone-empty-catch): it will rise in its own epoch.
+      } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch): so will this.
+      }
+    }
+  }
+  const Part& part = place.sample.parts[place.field][place.item];
+  look_ahead_->forecast(*part.outlook, std::get<ClipPlan>(part.plan), std::move(later));
+}
+
+std::unique_ptr<LongPass> SampleMaker::decode(std::span<SamplePlan* const> plans,
+                                              const Report& report) const {
   std::vector<Part*> all;
   for (SamplePlan* plan : plans) {
     for (std::vector<Part>& parts : plan->parts) {
       for (Part& part : parts) all.push_back(&part);
     }
   }
-  carry_out(std::move(all), *storage_, nvdec_.get(), report);
+  return carry_out(std::move(all), *storage_, nvdec_.get(), report);
 }
 
 Sample SampleMaker::sample_of(std::int64_t row, const SamplePlan& plan) const {

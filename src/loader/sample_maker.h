@@ -14,6 +14,8 @@
 
 namespace stoker {
 
+class LookAhead;
+
 /// A field, joined to its dataset.
 struct BoundField {
   std::string name;
@@ -25,6 +27,8 @@ struct BoundField {
   Collate collate = Collate::kStack;
   /// Where its values are delivered, if not on the host.
   Gpu* gpu = nullptr;
+  /// Whether its clips of any epoch can be planned without calling the user's functions.
+  bool is_foreseeable = false;
 
   /// Whether each sample's one array can be written straight into the batch's.
   bool has_slots() const { return media && !column.is_list() && collate != Collate::kList; }
@@ -35,6 +39,8 @@ struct SamplePlan {
   std::vector<std::vector<Part>> parts;
   /// Roughly, microseconds of one core.
   double cost = 0;
+  /// Besides that, of what is made for later epochs once the sample is finished.
+  double later_cost = 0;
   std::size_t bytes = 0;
   /// What decoding will read of the files that have latency.
   std::vector<std::shared_ptr<ReadAhead>> fetched;
@@ -47,6 +53,11 @@ class SampleMaker {
  public:
   /// Throws std::invalid_argument if the fields do not fit the dataset or each other, and DeviceError.
   SampleMaker(Dataset data, const NamedFields& fields, const LoaderOptions& options);
+
+  /// Before any plan. It is what makes look-ahead possible.
+  void learn_order(Foresight foresight) { foresight_ = std::move(foresight); }
+  /// Null unless the cache has `epochs`, and some field is foreseeable.
+  LookAhead* look_ahead() const { return look_ahead_.get(); }
 
   const Dataset& data() const { return data_; }
   const std::vector<BoundField>& fields() const { return fields_; }
@@ -62,9 +73,11 @@ class SampleMaker {
   bool looks_remote() const;
 
   /// Indexes the draw's files, makes its choices, and fetches what they need. No file stays open.
-  SamplePlan plan(std::int64_t epoch, const Draw& draw, const Bucket& bucket, const Report& report) const;
-  /// Clips of one file share its decoding.
-  void decode(std::span<SamplePlan* const> plans, const Report& report) const;
+  /// With `for_later`, a video that has to be decoded also gives its clips of later epochs.
+  SamplePlan plan(std::int64_t epoch, const Draw& draw, const Bucket& bucket, const Report& report,
+                  bool for_later = false) const;
+  /// Clips of one file share its decoding. What is returned, if anything, is the work for later epochs.
+  std::unique_ptr<LongPass> decode(std::span<SamplePlan* const> plans, const Report& report) const;
 
   // For a plan that has been decoded.
   Sample sample_of(std::int64_t row, const SamplePlan& plan) const;
@@ -81,7 +94,17 @@ class SampleMaker {
 
  private:
   Key key_of(std::int64_t epoch, const Draw& draw) const;
+  Key key_of(std::int64_t epoch, const Draw& draw, const BoundField& field, std::size_t item) const;
   void settle_leaders();
+  void open_cache(const LoaderOptions& options);
+  /// Which clip of a sample that is being planned.
+  struct Place {
+    const SamplePlan& sample;
+    std::size_t field;
+    std::size_t item;
+  };
+  ClipPlan foresee(Place place, std::int64_t epoch, const Draw& draw, const Bucket& bucket) const;
+  void forecast(Place place, std::int64_t epoch, std::int64_t row, const Bucket& bucket) const;
   void open_gpu(const LoaderOptions& options);
 
   Dataset data_;
@@ -93,6 +116,8 @@ class SampleMaker {
   std::function<std::any(const Sample&, const Context&)> map_;
   Gpu* gpu_ = nullptr;
   std::shared_ptr<Nvdec> nvdec_;
+  std::shared_ptr<LookAhead> look_ahead_;
+  Foresight foresight_;
 };
 
 /// A copy of a cell that is a list of numbers.

@@ -11,6 +11,7 @@
 #include "base/gate.h"
 #include "base/threads.h"
 #include "media/frame_reader.h"
+#include "sample/long_pass.h"
 #include "stoker/interrupt.h"
 
 namespace stoker {
@@ -237,7 +238,8 @@ bool Scheduler::plan_or_replace(PendingSample& sample, const Report& report) {
     const ActivityScope planning(Activity::kPlan);
     Meter::of_this_thread()->turn_to_row(sample.draw.row);
     try {
-      sample.plan = maker_->plan(sample.epoch, sample.draw, *sample.bucket, report);
+      sample.plan = maker_->plan(sample.epoch, sample.draw, *sample.bucket, report,
+                                 /*for_later=*/!sample.is_awaited && sample.substitutes == 0);
       return true;
     } catch (const DataError& error) {
       if (!record_failure(sample, error)) return false;
@@ -256,7 +258,8 @@ void Scheduler::plan(const SharedSample& sample, const Report& report) {
 }
 
 // False if the samples need another try: each alone, or the one with a substitute.
-bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const Report& report) {
+bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const Report& report,
+                           std::unique_ptr<LongPass>& for_later) {
   std::vector<SamplePlan*> plans;
   for (const SharedSample& sample : samples) {
     const std::lock_guard lock(mutex_);
@@ -265,7 +268,7 @@ bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const Repor
     plans.push_back(&sample->plan);
   }
   try {
-    maker_->decode(plans, report);
+    for_later = maker_->decode(plans, report);
     return true;
   } catch (const DataError& error) {
     return samples.size() == 1 &&
@@ -274,16 +277,18 @@ bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const Repor
 }
 
 void Scheduler::decode(const std::vector<SharedSample>& samples, const Report& report) {
-  const bool together = samples.size() > 1 && try_decode(samples, report);
+  std::unique_ptr<LongPass> for_later;
+  const bool together = samples.size() > 1 && try_decode(samples, report, for_later);
   for (const SharedSample& sample : samples) {
     Meter::of_this_thread()->turn_to_row(sample->draw.row);
-    while (!together && !try_decode({sample}, report)) {
+    while (!together && !try_decode({sample}, report, for_later)) {
     }
     if (maker_->has_map() && !sample->failed) {
       sample->mapped = maker_->map(sample->epoch, sample->draw, *sample->bucket, sample->plan, report);
     }
     finish(sample);
   }
+  if (for_later) for_later->finish(report);
 }
 
 void Scheduler::finish(const SharedSample& sample) {

@@ -74,7 +74,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   void work(Worker& worker);
   void plan(const SharedSample& sample, const Report& report);
   void decode(const std::vector<SharedSample>& samples, const Report& report);
-  bool try_decode(const std::vector<SharedSample>& samples, const Report& report);
+  bool try_decode(const std::vector<SharedSample>& samples, const Report& report,
+                  std::unique_ptr<LongPass>& for_later);
   bool plan_or_replace(PendingSample& sample, const Report& report);
   bool record_failure(PendingSample& sample, const DataError& error);
   void finish(const SharedSample& sample);

@@ -7,6 +7,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/bisect.h"
 #include "loader/weighted_draws.h"
 
 namespace stoker {
@@ -17,6 +18,22 @@ constexpr std::int64_t kMaxEpochSize = std::int64_t{1} << 52;
 template <typename Number>
 std::uint64_t hash_of(std::span<const Number> numbers) {
   return XXH3_64bits(numbers.data(), numbers.size_bytes());
+}
+
+// The inverse of shuffled_draw().
+std::int64_t shuffled_position(Draw draw, std::int64_t size, std::optional<std::int64_t> block, Key key) {
+  key = key.with(draw.occurrence);
+  const std::int64_t start = draw.occurrence * size;
+  if (!block || *block >= size) return start + Permutation(size, key).position_of(draw.row);
+
+  const std::int64_t last_block = (size - 1) / *block;
+  const std::int64_t last_size = size - last_block * *block;
+  const Permutation blocks(last_block + 1, key.with("blocks"));
+  const std::int64_t own = draw.row / *block;
+  const Permutation rows(own == last_block ? last_size : *block, key.with(own));
+  const std::int64_t place = blocks.position_of(own);
+  const std::int64_t shortfall = place > blocks.position_of(last_block) ? *block - last_size : 0;
+  return start + place * *block - shortfall + rows.position_of(draw.row % *block);
 }
 
 class Sequence final : public EpochOrder {
@@ -55,6 +72,13 @@ class SequentialOrdering final : public Ordering {
         data_.size(), [](std::int64_t position) { return Draw{position}; }, whole_dataset(data_), deal_);
   }
   std::string description() const override { return "sequential"; }
+
+  Foresight foresight() const override {
+    return [deal = deal_, rows = data_.size()](std::int64_t, std::int64_t row) {
+      const std::optional<int> rank = rank_at(deal, rows, row);
+      return rank ? std::vector<Booking>{{0, rank}} : std::vector<Booking>();
+    };
+  }
 
  private:
   Dataset data_;
@@ -101,7 +125,35 @@ class ShuffleOrdering final : public Ordering {
 
   std::string description() const override { return description_; }
 
+  Foresight foresight() const override {
+    return [order = *this](std::int64_t epoch, std::int64_t row) {
+      std::vector<Booking> bookings;
+      for (std::int64_t occurrence = 0; occurrence < kMaxBookings; ++occurrence) {
+        const std::optional<std::int64_t> position = order.position_of({row, occurrence}, epoch);
+        const std::optional<int> rank =
+            position ? rank_at(order.deal_, order.total_, *position) : std::nullopt;
+        if (!rank) break;
+        bookings.push_back({occurrence, rank});
+      }
+      return bookings;
+    };
+  }
+
  private:
+  // It may lie past the epoch's end.
+  std::optional<std::int64_t> position_of(Draw draw, std::int64_t epoch) const {
+    const Key key = key_.with(epoch);
+    if (!weights_) return shuffled_position(draw, data_.size(), block_, key);
+    if (by_row_) return weights_->position_of({draw.row, draw.occurrence}, total_, key.with("weights"));
+    const int source = data_.source_of(draw.row);
+    const std::int64_t size = data_.source_size(source);
+    const std::int64_t within =
+        first_where(size, [&](std::int64_t n) { return data_.source_row(source, n) >= draw.row; });
+    const std::int64_t turn =
+        shuffled_position({within, draw.occurrence}, size, block_, key.with("source").with(source));
+    return weights_->position_of({source, turn}, total_, key.with("weights"));
+  }
+
   void check_weights(const std::vector<double>& weights) const {
     if (by_row_ && block_)
       throw std::invalid_argument("Shuffle: block does not go with a weight for each row");

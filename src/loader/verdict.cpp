@@ -90,6 +90,8 @@ Workload workload_of(const PerSample& each, const Sums<Pace>& pace) {
           .clip_frames = made[Count::kClipFrames],
           .cropped_pixels = made[Count::kCroppedPixels],
           .output_pixels = made[Count::kOutputPixels],
+          .foreseeable_frames = each.all.counts[Count::kForeseeableFrames],
+          .foreseeable_bytes = each.all.counts[Count::kForeseeableBytes],
           .clip_span = per_clip(Count::kClipSpan),
           .source_pixels = per_clip(Count::kSourcePixels),
           .video_frames = per_clip(Count::kVideoFrames),
@@ -118,6 +120,12 @@ void fill_in_work(Stats& stats, const Totals& totals, const PerSample& each) {
   stats.frames_decoded = std::llround(made[Count::kFramesDecoded]);
   stats.frames_delivered = std::llround(made[Count::kFramesDelivered]);
   stats.workload = workload_of(each, totals.pace);
+}
+
+Sums<Count> all_counts(const Totals& totals) {
+  Sums<Count> counts;
+  for (const Tally& tally : totals.work) counts.add(tally.counts);
+  return counts;
 }
 
 double seconds_on_threads(const PerSample& each) {
@@ -209,9 +217,18 @@ Stats summarise(const Totals& totals, const Capacity& capacity, std::optional<Ac
   return stats;
 }
 
+LookAheadStats summarise_look_ahead(const Totals& totals) {
+  const Sums<Count> counts = all_counts(totals);
+  return {.hit_clips = std::llround(counts[Count::kAheadHits]),
+          .miss_clips = std::llround(counts[Count::kAheadMisses]),
+          .made_clips = std::llround(counts[Count::kAheadMade]),
+          .no_room_clips = std::llround(counts[Count::kAheadNoRoom]),
+          .written_bytes = std::llround(counts[Count::kAheadWrittenBytes]),
+          .cpu_seconds = counts[Count::kAheadSeconds]};
+}
+
 GpuStats summarise_gpu(const Totals& totals) {
-  Sums<Count> counts;
-  for (const Tally& tally : totals.work) counts.add(tally.counts);
+  const Sums<Count> counts = all_counts(totals);
   return {.utilization = ratio(totals.pace[Pace::kGpuBusySeconds], totals.pace[Pace::kGpuWatchedSeconds]),
           .transfer_bytes = std::llround(counts[Count::kTransferBytes]),
           .transfer_bytes_per_second = ratio(totals.pace[Pace::kCopyBytes], totals.pace[Pace::kCopySeconds]),

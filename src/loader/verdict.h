@@ -48,6 +48,7 @@ struct Capacity {
 
 /// `stalled_in` is what the threads are doing, if a wait that is still going on has outgrown all the others.
 Stats summarise(const Totals& totals, const Capacity& capacity, std::optional<Activity> stalled_in);
+LookAheadStats summarise_look_ahead(const Totals& totals);
 /// As far as the counters tell.
 GpuStats summarise_gpu(const Totals& totals);
 

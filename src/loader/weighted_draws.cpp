@@ -6,6 +6,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "base/bisect.h"
+
 namespace stoker {
 namespace {
 
@@ -49,24 +51,50 @@ WeightedDraws::WeightedDraws(std::span<const double> weights) : running_sums_{0.
   if (running_sums_.back() == 0) throw std::invalid_argument("Shuffle: the weights are all zero");
 }
 
+std::int64_t WeightedDraws::lefts_of(std::int64_t low, std::int64_t high, std::int64_t draws,
+                                     Key node) const {
+  const double share =
+      (running_sums_[(low + high) / 2] - running_sums_[low]) / (running_sums_[high] - running_sums_[low]);
+  // The margin keeps rounding errors from moving a share that is a whole number.
+  const double rounding = Random(node.with("rounding")).between(1e-6, 1 - 1e-6);
+  return std::min(static_cast<std::int64_t>(share * static_cast<double>(draws) + rounding), draws);
+}
+
 WeightedDraws::Pick WeightedDraws::at(std::int64_t position, std::int64_t total_draws, Key key) const {
   std::int64_t low = 0;
   std::int64_t high = std::ssize(running_sums_) - 1;
   while (high - low > 1) {
     const std::int64_t middle = (low + high) / 2;
     const Key node = key.with(middle);
-    const double share =
-        (running_sums_[middle] - running_sums_[low]) / (running_sums_[high] - running_sums_[low]);
-    // The margin keeps rounding errors from moving a share that is a whole number.
-    const double rounding = Random(node.with("rounding")).between(1e-6, 1 - 1e-6);
-    const std::int64_t lefts =
-        std::min(static_cast<std::int64_t>(share * static_cast<double>(total_draws) + rounding), total_draws);
+    const std::int64_t lefts = lefts_of(low, high, total_draws, node);
     const Side side = side_of(position, total_draws, lefts, node);
     position = side.left ? side.lefts_before : position - side.lefts_before;
     total_draws = side.left ? lefts : total_draws - lefts;
     (side.left ? high : low) = middle;
   }
   return {low, position};
+}
+
+std::optional<std::int64_t> WeightedDraws::position_of(Pick pick, std::int64_t total_draws, Key key) const {
+  return position_within(pick, 0, std::ssize(running_sums_) - 1, total_draws, key);
+}
+
+std::optional<std::int64_t> WeightedDraws::position_within(Pick pick, std::int64_t low, std::int64_t high,
+                                                           std::int64_t draws, Key key) const {
+  if (pick.occurrence >= draws) return std::nullopt;
+  if (high - low == 1) return pick.occurrence;
+  const std::int64_t middle = (low + high) / 2;
+  const Key node = key.with(middle);
+  const std::int64_t lefts = lefts_of(low, high, draws, node);
+  const bool left = pick.item < middle;
+  const std::optional<std::int64_t> in_half = left ? position_within(pick, low, middle, lefts, key)
+                                                   : position_within(pick, middle, high, draws - lefts, key);
+  if (!in_half) return std::nullopt;
+  return first_where(draws, [&](std::int64_t position) {
+    const Side side = side_of(position, draws, lefts, node);
+    const std::int64_t lefts_so_far = side.lefts_before + (side.left ? 1 : 0);
+    return (left ? lefts_so_far : position + 1 - lefts_so_far) > *in_half;
+  });
 }
 
 std::int64_t WeightedDraws::sample(Random& random) const {

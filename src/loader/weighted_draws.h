@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -23,11 +24,18 @@ class WeightedDraws {
     std::int64_t occurrence = 0;
   };
   Pick at(std::int64_t position, std::int64_t total_draws, Key key) const;
+  /// The inverse: where that pick stands. Nothing if the item is not drawn so often.
+  std::optional<std::int64_t> position_of(Pick pick, std::int64_t total_draws, Key key) const;
 
   /// One independent draw.
   std::int64_t sample(Random& random) const;
 
  private:
+  /// How many of the draws of items `low` to `high` go to the first half.
+  std::int64_t lefts_of(std::int64_t low, std::int64_t high, std::int64_t draws, Key node) const;
+  std::optional<std::int64_t> position_within(Pick pick, std::int64_t low, std::int64_t high,
+                                              std::int64_t draws, Key key) const;
+
   std::vector<double> running_sums_;
 };
 

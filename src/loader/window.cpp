@@ -98,6 +98,7 @@ void Window::push(std::shared_ptr<PendingBatch> batch, const std::vector<MovedDr
                                                       .ordered_at = std::chrono::steady_clock::now(),
                                                       .epoch = batch->epoch,
                                                       .bucket = batch->ordered.bucket,
+                                                      .is_awaited = batches_.empty(),
                                                       .draw = draw}));
   }
   // Samples of columns alone need no work.
@@ -208,7 +209,8 @@ void Window::planned(const SharedSample& sample, std::chrono::duration<double, s
     peak_fetch_time_ = std::max(time.count(), peak_fetch_time_ * (1 - 1 / (4 * kCostMemory)));
   }
   const double cost = std::max(sample->plan.cost, 1.0);
-  mean_cost_ += (cost - mean_cost_) / std::min(static_cast<double>(++costs_seen_), kCostMemory);
+  mean_cost_ += (cost + sample->plan.later_cost - mean_cost_) /
+                std::min(static_cast<double>(++costs_seen_), kCostMemory);
   peak_cost_ = std::max(cost, peak_cost_ * (1 - 1 / (4 * kCostMemory)));
   PendingBatch& batch = *sample->batch;
   batch_bytes_ = batch.bytes = std::max(batch.bytes, sample->plan.bytes * batch.samples.size());

@@ -55,6 +55,8 @@ class FrameReader {
   /// Delivers each frame once, in any order. Throws DataError if one needs a damaged packet, and what was
   /// delivered before that must not be used. The reader stays usable after any exception.
   virtual void read(std::span<const std::int64_t> frames, const Deliver& deliver) = 0;
+  /// Says whether another read will go on from where the next one ends, which otherwise has to be guessed.
+  virtual void expect_sequel(bool /*follows*/) {}
 };
 
 /// Each thread keeps its last few decoders. This is for threads that are too many for that.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 #include <map>
+#include <optional>
 #include <utility>
 
 #include "media/decoder.h"
@@ -37,11 +38,12 @@ class TrustingReader final : public FrameReader {
   void read(std::span<const std::int64_t> frames, const Deliver& deliver) override {
     const LogCapture quiet;
     std::vector<Run> runs = plan_runs(*index_, frames);
+    const std::optional<bool> sequel = std::exchange(sequel_, std::nullopt);
     try {
       for (Run& run : runs) {
         // Someone who reads on from where they stopped will do so again, and is spared a return to the key.
         const bool sequential = run.frames.front() > last_frame_ && run.first_packet <= last_packet_;
-        decode(run, sequential && &run == &runs.back() && lane_ == nullptr, deliver);
+        decode(run, sequel.value_or(sequential) && &run == &runs.back() && lane_ == nullptr, deliver);
         last_frame_ = run.frames.back();
         last_packet_ = run.last_packet;
       }
@@ -50,6 +52,8 @@ class TrustingReader final : public FrameReader {
       throw;
     }
   }
+
+  void expect_sequel(bool follows) override { sequel_ = follows; }
 
  private:
   struct Flaw {
@@ -230,6 +234,7 @@ class TrustingReader final : public FrameReader {
   std::unique_ptr<Pass> pass_;
   std::int64_t last_frame_ = -1;
   int last_packet_ = -1;
+  std::optional<bool> sequel_;
 };
 
 }  // namespace

@@ -26,14 +26,17 @@ Size size_of_pixels(const Array& pixels) {
   return {static_cast<int>(pixels.shape[2]), static_cast<int>(pixels.shape[3])};
 }
 
+Picture picture_of_planes(const std::byte* planes, Size size) {
+  Picture picture{{.size = size, .colour = {.model = ColourModel::kRgb, .full_range = true}}};
+  const auto* levels = reinterpret_cast<const std::uint8_t*>(planes);
+  for (std::ptrdiff_t c = 0; c < 3; ++c)
+    picture.planes[c] = {levels + c * size.height * size.width, size.width};
+  return picture;
+}
+
 Picture picture_in(const Array& pixels, std::int64_t frame) {
   const Size size = size_of_pixels(pixels);
-  Picture picture{{.size = size, .colour = {.model = ColourModel::kRgb, .full_range = true}}};
-  for (int c = 0; c < 3; ++c) {
-    picture.planes[c] = {&pixels.values<std::uint8_t>()[(frame * 3 + c) * size.height * size.width],
-                         size.width};
-  }
-  return picture;
+  return picture_of_planes(pixels.data.get() + frame * 3 * size.height * size.width, size);
 }
 
 Array resampled(Array pixels, Geometry geometry) {
@@ -228,6 +231,30 @@ void ClipMaker::take(std::int64_t frame, const Picture& picture, Orientation ori
     count(Count::kFramesDelivered);
     writers_[use.writer].write(use.position, picture, orientation);
   }
+}
+
+bool ClipMaker::take_first_pass(const FirstPass& frame_of) {
+  const ActivityScope scope(Activity::kTransform);
+  const ClipPlan& plan = *targets_[0].plan;
+  const bool is_output = plan.has_stages() || plan.first_pass_format().dtype != DType::kUint8;
+  for (std::size_t view = 0; !is_output && view < writers_.size(); ++view) {
+    const Size size = plan.views[view].geometry.size();
+    writers_[view] = ClipWriter(Geometry(size), plan.output(), plan.frame_count(),
+                                memory_of_view(targets_[0], view, size));
+  }
+  for (const Use& use : uses_) {
+    poll_interrupt();
+    const std::byte* made = frame_of(use.writer, use.position);
+    if (made == nullptr) return false;
+    if (is_output) {
+      writers_[use.writer].copy(use.position, made);
+    } else {
+      writers_[use.writer].write(use.position,
+                                 picture_of_planes(made, plan.views[use.writer].geometry.size()), {});
+    }
+  }
+  count(Count::kFramesDelivered, static_cast<double>(uses_.size()));
+  return true;
 }
 
 void ClipMaker::finish(const Report& report) {

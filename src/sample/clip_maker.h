@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -29,6 +30,10 @@ class ClipMaker final : public PictureSink {
   std::vector<std::int64_t> frames() const;
   Region needed(std::int64_t frame, const PictureFormat& format, Orientation orientation) override;
   void take(std::int64_t frame, const Picture& picture, Orientation orientation) override;
+  /// Gives a frame of a view in ClipPlan::first_pass_format(), which lasts until the next call; or null.
+  using FirstPass = std::function<const std::byte*(std::size_t view, std::int64_t position)>;
+  /// Instead of pictures, for one target on the CPU. False if a frame is not to be had.
+  bool take_first_pass(const FirstPass& frame_of);
   /// Runs the stages after the first pass.
   void finish(const Report& report);
 

@@ -124,6 +124,11 @@ bool ClipPlan::can_be_levels() const {
   return (footage->info().bit_depth <= 8 || has_stages()) && std::ranges::none_of(clips, has_zeros);
 }
 
+OutputFormat ClipPlan::first_pass_format() const {
+  const bool is_deep = footage->info().bit_depth > 8 && video->output.dtype != DType::kUint8;
+  return is_deep && !has_stages() ? video->output : OutputFormat{};
+}
+
 Shape ClipPlan::shape(Size size) const {
   Shape shape = clip_shape(frame_count(), size, video->output.layout);
   if (!time_axis) shape.erase(shape.begin() + (video->output.layout == Layout::kCTHW ? 1 : 0));

@@ -39,6 +39,8 @@ struct ClipPlan {
   bool has_stages() const { return !views[0].jitters.empty() || views[0].next_op < video->ops.size(); }
   /// Whether its floats would follow from their levels alone.
   bool can_be_levels() const;
+  /// The smallest format of the first pass from which the output follows: planes of levels, as a rule.
+  OutputFormat first_pass_format() const;
 
   std::int64_t view_count() const { return std::ssize(clips) * views_per_clip; }
   std::int64_t frame_count() const { return std::ssize(clips[0].frames); }

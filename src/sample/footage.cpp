@@ -6,6 +6,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/bisect.h"
 #include "base/meter.h"
 #include "media/frame_reader.h"
 #include "media/index_cache.h"
@@ -137,16 +138,7 @@ double Footage::time_of(std::int64_t frame) const {
 }
 
 std::int64_t Footage::frames_before(double time) const {
-  std::int64_t low = 0;
-  for (std::int64_t high = info_.frames; low < high;) {
-    const std::int64_t middle = low + (high - low) / 2;
-    if (time_of(middle) < time) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
+  return first_where(info_.frames, [&](std::int64_t frame) { return !(time_of(frame) < time); });
 }
 
 std::int64_t Footage::frame_at(double time) const {

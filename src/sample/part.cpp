@@ -8,6 +8,7 @@
 #include "media/frame_reader.h"
 #include "media/nvdec.h"
 #include "sample/clip_job.h"
+#include "sample/long_pass.h"
 #include "storage/device_reads.h"
 
 namespace stoker {
@@ -29,25 +30,16 @@ Video as_video(const Image& image) {
 
 bool uses_nvdec(const ClipPlan& plan) { return plan.video->decoder == VideoDecoder::kNvdec; }
 
-Part part_of(ClipPlan plan, Fetcher& fetcher, const Gpu* bound_for, const Report& report) {
+Part part_of(ClipPlan plan, const Gpu* bound_for) {
   // The fused kernel on the GPU writes floats there itself.
   const bool made_on_gpu = bound_for != nullptr && uses_nvdec(plan) && !plan.has_stages() &&
                            plan.footage->index() && !objection_to_nvdec(*plan.footage->index());
   plan.as_levels = bound_for != nullptr && !made_on_gpu && plan.video->output.dtype != DType::kUint8 &&
                    plan.can_be_levels();
-  const std::vector<std::int64_t> frames = plan.distinct_frames();
-  plan.footage->will_read(frames, fetcher, report);
   const Treatment& view = plan.views[0];
   const Size size = likely_size(plan.video->ops, view.next_op, view.geometry.size(), plan.variables);
-  Part part{.values = {plan.output().dtype, plan.shape(size)},
-            .shape_is_known = !has_map(plan.video->ops),
-            .cost = plan.footage->cost(frames)};
+  Part part{.values = {plan.output().dtype, plan.shape(size)}, .shape_is_known = !has_map(plan.video->ops)};
   if (made_on_gpu) part.values.gpu = bound_for->number();
-  if (const auto& index = plan.footage->index(); index && !frames.empty()) {
-    const std::vector<Run> runs = plan_runs(*index, frames);
-    part.first_packet = runs.front().first_packet;
-    part.last_packet = runs.back().last_packet;
-  }
   part.plan = std::move(plan);
   return part;
 }
@@ -97,22 +89,43 @@ bool are_one_file(const Footage& a, const Footage& b) {
   return &a == &b || (a.index() && a.index() == b.index());
 }
 
-// Takes out of `parts` those that read the same footage with the same decoder.
-std::vector<ClipTarget> take_companions(const ClipPlan& first, std::vector<Part*>& parts) {
+// Clips that read the same footage with the same decoder.
+struct Companions {
+  std::vector<ClipTarget> targets;
+  std::shared_ptr<LookAhead> look_ahead;
+  Forecasts forecasts;
+};
+
+Companions take_companions(const ClipPlan& first, std::vector<Part*>& parts) {
   const Footage& footage = *first.footage;
   const std::shared_ptr<ReadAhead> fetched = footage.file().fetched.lock();
-  std::vector<ClipTarget> targets;
+  Companions companions;
   std::erase_if(parts, [&](Part* part) {
     auto* plan = std::get_if<ClipPlan>(&part->plan);
     const bool joins =
         plan != nullptr && are_one_file(*plan->footage, footage) && uses_nvdec(*plan) == uses_nvdec(first);
     if (!joins) return false;
-    targets.push_back({plan, &part->values});
+    companions.targets.push_back({plan, &part->values});
+    if (part->outlook) {
+      companions.look_ahead = part->outlook->owner;
+      for (auto& forecast : std::exchange(part->outlook->forecasts, {}))
+        companions.forecasts.push_back(std::move(forecast));
+    }
     const auto theirs = plan->footage->file().fetched.lock();
     if (fetched && theirs) fetched->add_pieces_of(*theirs);
     return true;
   });
-  return targets;
+  return companions;
+}
+
+// Null if the targets are still to be made.
+std::unique_ptr<LongPass> begin_long_pass(Companions& companions, const Storage& storage,
+                                          const Report& report) {
+  if (companions.forecasts.empty()) return nullptr;
+  std::vector<Commission> commissions = companions.look_ahead->commission(std::move(companions.forecasts));
+  if (commissions.empty()) return nullptr;
+  auto pass = std::make_unique<LongPass>(companions.targets[0].plan->footage, std::move(commissions));
+  return pass->make_due(companions.targets, storage, report) ? std::move(pass) : nullptr;
 }
 
 }  // namespace
@@ -215,7 +228,7 @@ Part PartPlanner::plan(const MediaField& field, const Media& media, std::size_t 
     }
     if (variables.has_hooks()) report_(media.location, "running a function for");
     part = part_of(plan_clips(*video, !field.is_image, std::move(footage), std::move(variables), key, led_by),
-                   fetcher_, bound_for, report_);
+                   bound_for);
   } else if (const auto* audio = std::get_if<Audio>(&field.spec)) {
     part = part_of(plan_sound(*audio, media, fetcher_, std::move(variables), key, led_by, report_), fetcher_);
   } else {
@@ -225,11 +238,42 @@ Part PartPlanner::plan(const MediaField& field, const Media& media, std::size_t 
   return part;
 }
 
-void carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec, const Report& report) {
+void PartPlanner::settle(Part& part) {
+  const auto* plan = std::get_if<ClipPlan>(&part.plan);
+  if (plan == nullptr || (part.outlook && part.outlook->expected)) return;
+  const Footage& footage = *plan->footage;
+  const std::vector<std::int64_t> frames = plan->distinct_frames();
+  const double cost = footage.cost(frames);
+  part.cost += cost;
+  if (part.outlook) {
+    const std::vector<std::int64_t> all = part.outlook->frames(*plan);
+    footage.will_read(all, fetcher_, report_);
+    part.later_cost = footage.cost(all) - cost;
+  } else {
+    footage.will_read(frames, fetcher_, report_);
+  }
+  if (footage.index() && !frames.empty()) {
+    const std::vector<Run> runs = plan_runs(*footage.index(), frames);
+    part.first_packet = runs.front().first_packet;
+    part.last_packet = runs.back().last_packet;
+  }
+}
+
+std::unique_ptr<LongPass> carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec,
+                                    const Report& report) {
+  std::erase_if(parts, [&](Part* part) {
+    return part->outlook && part->outlook->owner->restore(
+                                *part->outlook, {&std::get<ClipPlan>(part->plan), &part->values}, report);
+  });
+  std::unique_ptr<LongPass> unfinished;
   while (!parts.empty()) {
     Part& part = *parts.front();
     if (const auto* clips = std::get_if<ClipPlan>(&part.plan)) {
-      make_clips(take_companions(*clips, parts), storage, uses_nvdec(*clips) ? nvdec : nullptr, report);
+      // One at a time, since each holds a decoder and its files.
+      if (unfinished) std::exchange(unfinished, nullptr)->finish(report);
+      Companions companions = take_companions(*clips, parts);
+      unfinished = begin_long_pass(companions, storage, report);
+      if (!unfinished) make_clips(companions.targets, storage, uses_nvdec(*clips) ? nvdec : nullptr, report);
       continue;
     }
     if (!part.values.data) part.values = Array::allocate(part.values.dtype, part.values.shape);
@@ -240,6 +284,7 @@ void carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec, c
     }
     parts.erase(parts.begin());
   }
+  return unfinished;
 }
 
 }  // namespace stoker

@@ -13,7 +13,9 @@
 namespace stoker {
 
 class Gpu;
+class LongPass;
 class Nvdec;
+struct Outlook;
 
 /// A field that reads media. An Image is a Video of one frame.
 struct MediaField {
@@ -47,6 +49,10 @@ struct Part {
   /// Of a video, the packets from the first needed to the last.
   int first_packet = 0;
   int last_packet = -1;
+  /// Null unless look-ahead serves it.
+  std::shared_ptr<Outlook> outlook;
+  /// Besides `cost`: that of the clips for later epochs, which the part does not wait for.
+  double later_cost = 0;
 
   const KnownFile& file() const;
   /// Whether decoding them together saves work.
@@ -62,6 +68,8 @@ class PartPlanner {
   /// GPU and nobody sees them on the way, they are made there, or in the form that is cheapest to send.
   Part plan(const MediaField& field, const Media& media, std::size_t item, Variables variables, Key key,
             const Part* leader, const Gpu* bound_for);
+  /// Says what the latest part will read, and settles its cost. By then it has its outlook, if any.
+  void settle(Part& part);
 
  private:
   struct Opened {
@@ -78,7 +86,8 @@ class PartPlanner {
 };
 
 /// Fills each part's values, in the memory that they have or else in new. No frame is decoded twice by one
-/// decoder. `nvdec` may be null if no field uses it.
-void carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec, const Report& report);
+/// decoder. `nvdec` may be null if no field uses it. What is returned, if anything, is to be finished next.
+std::unique_ptr<LongPass> carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec,
+                                    const Report& report);
 
 }  // namespace stoker

@@ -1,8 +1,4 @@
-// The folder of a disk cache: blocks of bytes by key, bounded, checksummed, and shared between processes.
-//
-// Note: eviction. An epoch reads everything once, in a new order. Whatever a full cache holds will then be
-// hit exactly once, so the best rule is to keep it, whereas LRU throws most blocks out before their turn
-// comes. So a block makes way only if nobody has used it since this run began.
+// Blocks of bytes by key, in a disk cache's folder: bounded, checksummed, and shared between processes.
 //
 // Note: safety. Each block is a file, made at its full size and counted in the ledger under one lock, and
 // then written without it. Each page ends in a checksum of its bytes and its place. A key always stands for
@@ -10,16 +6,12 @@
 #pragma once
 
 #include <atomic>
-#include <bitset>
 #include <cstdint>
-#include <mutex>
 #include <span>
 #include <string>
 #include <tuple>
 
-#include "stoker/stores.h"
-#include "storage/descriptor.h"
-#include "storage/per_process.h"
+#include "storage/cache_room.h"
 
 namespace stoker {
 
@@ -36,10 +28,8 @@ struct Block {
 /// Any thread may use it. Once it is made nothing fails: a full or damaged disk only loses blocks.
 class BlockStore {
  public:
-  static constexpr int kShards = 256;
-
   /// Throws StorageError if the folder cannot be made.
-  explicit BlockStore(const CacheOptions& options);
+  explicit BlockStore(const CacheOptions& options) : room_(options) {}
 
   /// False, with `out` spoilt, unless these bytes of the block are there and sound.
   bool read(const Block& block, std::size_t offset, std::span<std::byte> out) const;
@@ -51,23 +41,12 @@ class BlockStore {
   bool is_full() const;
 
  private:
-  class Ledger;
-  struct Sweeps {
-    std::timed_mutex mutex;
-    std::bitset<kShards> all_in_use;
-    int next = 0;
-  };
-
   std::string path_of(const Block& block) const;
   Descriptor reserve(const Block& block, const std::string& path) const;
-  bool make_room(Ledger& ledger, Sweeps& sweeps, std::uint64_t bytes) const;
   bool is_due_for_touch(const timespec& used) const;
   void note_full() const;
 
-  std::string folder_;
-  std::uint64_t max_bytes_;
-  std::int64_t run_start_ns_;
-  PerProcess<Sweeps> sweeps_;
+  CacheRoom room_;
   mutable std::atomic<std::int64_t> full_until_ns_ = 0;
 };
 

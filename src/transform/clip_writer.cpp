@@ -98,6 +98,9 @@ KernelPlan plan_kernel(const PictureFormat& format, Orientation orientation, con
   plan.chroma = {AxisFilter(for_chroma(vertical, format.chroma_shift_y)),
                  AxisFilter(for_chroma(horizontal, format.chroma_shift_x))};
   plan.luma = {AxisFilter(std::move(vertical)), AxisFilter(std::move(horizontal))};
+  plan.only_encodes = format.colour.model == ColourModel::kRgb && format.colour.full_range &&
+                      format.colour.bit_depth == 8 && orientation == Orientation{} && !geometry.has_steps() &&
+                      geometry.size() == format.size;
   plan.matrix = colour_matrix(format.colour);
   plan.fixed_matrix = fixed_point(plan.matrix);
   plan.encoding = encoding_of(output);
@@ -148,12 +151,26 @@ void ClipWriter::write(std::int64_t frame, const Picture& picture, Orientation o
   (needs_floats(plan) ? float_kernel : simd_kernel)(plan, picture, slot(frame));
 }
 
-void ClipWriter::write_zeros(std::int64_t frame) {
+void ClipWriter::write_alone(const Picture& picture, Orientation orientation, std::byte* memory) {
+  memory_ = memory;
+  write(0, picture, orientation);
+}
+
+void ClipWriter::copy(std::int64_t frame, const std::byte* made) {
+  const std::size_t bytes = pixels_ * size_of(output_.dtype);
+  for (int c = 0; c < 3; ++c) std::memcpy(third_of(frame, c), made + c * bytes, bytes);
+}
+
+// A plane, or as many interleaved values.
+std::byte* ClipWriter::third_of(std::int64_t frame, int number) const {
   const FrameSlot to = slot(frame);
+  return to.data + number * (to.pixel_step == 1 ? to.channel_step : pixels_) * size_of(output_.dtype);
+}
+
+void ClipWriter::write_zeros(std::int64_t frame) {
   const std::size_t element = size_of(output_.dtype);
-  const std::ptrdiff_t step = to.pixel_step == 1 ? to.channel_step : pixels_;
   for (int c = 0; c < 3; ++c) {
-    std::byte* plane = to.data + c * step * element;
+    std::byte* plane = third_of(frame, c);
     if (stream_ != nullptr) {
       stream_->fill_with_zeros(plane, pixels_ * element);
     } else {

@@ -31,10 +31,15 @@ class ClipWriter {
   Region needed(const PictureFormat& format, Orientation orientation);
   void write(std::int64_t frame, const Picture& picture, Orientation orientation);
   void write_zeros(std::int64_t frame);
+  /// For a writer of one frame, on the CPU: into `memory` instead of its own.
+  void write_alone(const Picture& picture, Orientation orientation, std::byte* memory);
+  /// Puts in its place a frame that a writer of one frame has made in the same format, on the CPU.
+  void copy(std::int64_t frame, const std::byte* made);
 
  private:
   const KernelPlan& plan_for(const PictureFormat& format, Orientation orientation);
   FrameSlot slot(std::int64_t frame) const;
+  std::byte* third_of(std::int64_t frame, int number) const;
 
   Geometry geometry_;
   OutputFormat output_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/record.h"
 #include "media/limits.h"
 #include "stoker/errors.h"
 
@@ -180,6 +181,17 @@ Resampling Geometry::resampling() const {
   const auto last = std::find_if(row_steps_.rbegin(), row_steps_.rend(),
                                  [](const Step& step) { return step.kind != Step::kCrop; });
   return last == row_steps_.rend() ? Resampling{} : last->resampling;
+}
+
+void Geometry::describe(std::string& record) const {
+  RecordWriter out(record);
+  numbers(out, source_.height, source_.width);
+  for (const std::vector<Step>* steps : {&row_steps_, &column_steps_}) {
+    list(out, *steps, [&](const Step& step) {
+      numbers(out, step.kind, step.size, step.resampling.filter, step.resampling.antialias);
+      words(out, step.offset, step.length);
+    });
+  }
 }
 
 Taps Geometry::row_taps() const { return taps_of(source_.height, row_steps_); }

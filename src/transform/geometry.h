@@ -45,6 +45,8 @@ class Geometry {
 
   Taps row_taps() const;
   Taps column_taps() const;
+  /// Appends bytes that are the same only for the same steps from the same size.
+  void describe(std::string& record) const;
 
  private:
   struct Step {

@@ -67,6 +67,8 @@ struct KernelPlan {
   PlaneFilter chroma;  ///< For the second and third planes.
   /// The filtered picture's rows are the output's columns.
   bool transpose = false;
+  /// The picture's samples are the output's levels, each in its place.
+  bool only_encodes = false;
   Size output_size;
   ColourMatrix<float> matrix;
   /// `black` with 5 fractional bits, `gain` with 14 and the rest with 13.

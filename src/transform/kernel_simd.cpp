@@ -382,10 +382,29 @@ std::int16_t* scratch_words(std::size_t count) {
   return scratch.data() + -reinterpret_cast<std::uintptr_t>(scratch.data()) % 64 / 2;
 }
 
+void encode_levels(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot) {
+  const auto [height, width] = plan.output_size;
+  const std::ptrdiff_t stride = round_up(width, kLanes);
+  const LevelImage image{scratch_words(3 * stride), stride, stride};
+  for (int row = 0; row < height; ++row) {
+    for (int c = 0; c < 3; ++c) {
+      const std::uint8_t* from = picture.planes[c].data + row * picture.planes[c].stride_bytes;
+      for (int x = 0; x < width; x += kLanes) {
+        const int at = std::min(x, width - kLanes);
+        hn::StoreU(hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<std::uint8_t, Words>(), from + at)), kWords,
+                   image.data + c * stride + at);
+      }
+    }
+    store_rows(plan, image, row, 1, slot);
+  }
+  if (plan.encoding.streaming) hwy::FlushStream();
+}
+
 }  // namespace
 
 void run_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot) {
   if (plan.chroma.horizontal.taps.input_size < kLanes) return scalar_kernel(plan, picture, slot);
+  if (plan.only_encodes) return encode_levels(plan, picture, slot);
 
   const Columns luma(plan.luma.horizontal);
   const Columns chroma(plan.chroma.horizontal);

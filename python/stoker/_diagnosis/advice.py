@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from stoker import _core
+from stoker._cache import Cache
+from stoker._diagnosis import look_ahead_gain
 from stoker._diagnosis.costs import Costs, is_fetching, measured_costs
 from stoker._diagnosis.pack_gain import propose_pack
 from stoker._fields import Field
 from stoker._wording import byte_size
 
-Change = Literal["threads", "cache", "local_copy", "pack", "index", "samples", "cores"]
+Change = Literal["threads", "cache", "look_ahead", "local_copy", "pack", "index", "samples", "cores"]
 
 _WORTHWHILE_GAIN = 1.1
 # Threads that sleep are cheap, but whatever they wait for has limits that cannot be seen from here.
 _MOST_THREADS_FACTOR = 4
 _CACHE_MARGIN = 1.25
+_LOOK_AHEAD_EPOCHS = (2, 4, 8)
 # For a sample. With less Python than this, passing it between processes would cost more than they save.
 _LEAST_PYTHON_SECONDS = 2e-4
 
@@ -26,9 +29,10 @@ class Advice:
     """One change, and what it should bring on its own.
 
     Attributes:
-        change: "threads", "cache", "local_copy", "pack", "index", "samples" or "cores".
+        change: "threads", "cache", "look_ahead", "local_copy", "pack", "index", "samples" or "cores".
         text: What to do, as a sentence.
-        options: The numbers in it: `threads`, the cache's `size`, or the arguments for `stoker.pack`.
+        options: The numbers in it: `threads`, the cache's `size` and `epochs` with the `write_bytes_per_second`
+            that they take, or the arguments for `stoker.pack`.
         gain: How many times as fast training should then be. The model's own pace bounds it.
         samples_per_second: The rate that this amounts to.
     """
@@ -46,7 +50,8 @@ class Situation:
     workload: _core.Workload
     fields: Mapping[str, Field]
     rows: int
-    has_cache: bool
+    cache: Cache | None
+    ranks: int
 
     def per_sample(self, stage: str) -> tuple[float, float]:
         """Seconds on a core, and asleep."""
@@ -72,7 +77,7 @@ def advise(situation: Situation) -> list[Advice]:
             if gain >= _WORTHWHILE_GAIN:
                 yield Advice(change, text, options, gain, gain * stats["samples_per_second"])
 
-    sources = (_more_threads, _nearer_data, _index, _pack, _worker_processes)
+    sources = (_more_threads, _nearer_data, _index, _look_ahead, _pack, _worker_processes)
     found = [advice for source in sources for advice in worthwhile(source(situation, now))]
     # Among equals, the one that is less trouble stays in front.
     found.sort(key=lambda advice: -round(advice.gain, 1))
@@ -94,10 +99,17 @@ def _nearer_data(situation: Situation, now: Costs) -> Iterator[_Proposal]:
     then = replace(now, store=0)
     if not is_fetching(situation.workload):
         then = then.saving(0, asleep=situation.per_sample("storage")[1])
-    if not situation.stats["network_bytes"]:
+    if not situation.stats["network_bytes"] and (situation.stats["look_ahead"] or {}).get("hit_clips"):
+        yield (
+            "local_copy",
+            "Put the cache, and the data if that is slow too, on a faster local drive.",
+            {},
+            then,
+        )
+    elif not situation.stats["network_bytes"]:
         needed = byte_size(situation.workload.file_bytes * situation.rows)
         yield "local_copy", f"Copy the data, about {needed}, to a faster local drive.", {}, then
-    elif situation.has_cache:
+    elif situation.cache:
         text = f"Let the cache fill, which takes one epoch and needs a size of about {size} GB."
         yield "cache", text, {"size": size * 10**9}, then
     else:
@@ -110,6 +122,29 @@ def _index(situation: Situation, now: Costs) -> Iterator[_Proposal]:
     if situation.stats["indexes_built"] >= situation.stats["samples"] / 4:
         text = "Index the files ahead with `stoker scan`, or wait for the second epoch."
         yield "index", text, {}, now.saving(situation.per_sample("plan")[0])
+
+
+def _look_ahead(situation: Situation, now: Costs) -> Iterator[_Proposal]:
+    stats, workload = situation.stats, situation.workload
+    if stats["look_ahead"] or not workload.foreseeable_bytes or not stats["frames_decoded"]:
+        return
+    decode = situation.per_sample("decode")[0]
+    then = {
+        epochs: now.saving(look_ahead_gain.saving(workload, decode, epochs)) for epochs in _LOOK_AHEAD_EPOCHS
+    }
+    # More epochs take more room, and gain nothing once something else is the limit.
+    best = min(costs.seconds for costs in then.values())
+    epochs = next(epochs for epochs, costs in then.items() if costs.seconds <= _WORTHWHILE_GAIN * best)
+    size = math.ceil(look_ahead_gain.room(workload, situation.rows, epochs) / 1e9)
+    rate = stats["samples_per_second"] * now.seconds / max(then[epochs].seconds, 1e-9)
+    written = math.ceil(rate * workload.foreseeable_bytes * (epochs - 1) / epochs)
+    shared = " for each rank, in a folder that all ranks share" if situation.ranks > 1 else ""
+    text = (
+        f'Give the loader cache=sk.Cache(FOLDER, "{size}GB", epochs={epochs}), which pays from the second '
+        f"epoch and writes {byte_size(written)}/s{shared}."
+    )
+    options = {"size": size * 10**9, "epochs": epochs, "write_bytes_per_second": written}
+    yield "look_ahead", text, options, then[epochs]
 
 
 def _pack(situation: Situation, now: Costs) -> Iterator[_Proposal]:

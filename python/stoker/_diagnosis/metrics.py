@@ -38,6 +38,15 @@ _COUNTERS = {
     "frames_delivered": ("frames_delivered", "Frames written into samples."),
     "gil_wait_seconds": ("gil_wait_seconds", "Time that threads waited to enter a Python function."),
 }
+# Only of a loader whose cache has epochs.
+_LOOK_AHEAD_COUNTERS = {
+    "hit_clips": "Clips that the cache had ready.",
+    "miss_clips": "Clips that were decoded when they were due.",
+    "made_clips": "Clips made for later epochs.",
+    "no_room_clips": "Clips that the cache or its disk had no room for.",
+    "written_bytes": "Bytes of the clips made for later epochs.",
+    "cpu_seconds": "CPU time spent on clips for later epochs.",
+}
 # Only of a loader that has a GPU.
 _GPU_COUNTERS = {
     "transfer_bytes": "Bytes copied to the GPU.",
@@ -165,14 +174,16 @@ class _Collector:
 
         kinds = {name: ("counter", text) for name, (_, text) in _COUNTERS.items()}
         kinds |= {name: ("gauge", text) for name, text in _GAUGES.items()} | _OTHERS
+        kinds |= {f"look_ahead_{name}": ("counter", text) for name, text in _LOOK_AHEAD_COUNTERS.items()}
         kinds |= {f"gpu_{name}": ("counter", text) for name, text in _GPU_COUNTERS.items()}
         kinds |= {f"gpu_{name}": ("gauge", text) for name, text in _GPU_GAUGES.items()}
         families = {name: Metric(_PREFIX + name, text, kind) for name, (kind, text) in kinds.items()}
         for labels, monitor in self._watched:
             for name, suffix, more_labels, value in _series(monitor):
                 families[name].add_sample(_PREFIX + name + suffix, labels | more_labels, value)
+        optional = ("gpu_", "look_ahead_")
         yield from (
-            family for name, family in families.items() if family.samples or not name.startswith("gpu_")
+            family for name, family in families.items() if family.samples or not name.startswith(optional)
         )
 
 
@@ -201,6 +212,9 @@ def _series(monitor: _core.Monitor) -> Iterator[tuple[str, str, dict[str, str], 
     yield "batch_latency_seconds", "_count", {}, calls
     yield "batch_latency_seconds", "_sum", {}, run["wait_seconds"]
 
+    if ahead := run["look_ahead"]:
+        for name in _LOOK_AHEAD_COUNTERS:
+            yield f"look_ahead_{name}", "_total", {}, ahead[name]
     if gpu := run["gpu"]:
         for name in _GPU_COUNTERS:
             yield f"gpu_{name}", "_total", {}, gpu[name]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from stoker._diagnosis import look_ahead_gain
 from stoker._diagnosis.advice import Advice, Situation
 from stoker._diagnosis.costs import cpu_and_core_wait, is_fetching
 from stoker._diagnosis.trace import readable
@@ -35,7 +36,7 @@ def report(situation: Situation, advice: list[Advice]) -> str:
     else:
         lines = [_waiting(stats), f"The limit is {_LIMITS[stats['verdict']]}: {_cause(situation)}."]
         lines += _changes(advice) or [_last_resort(situation)]
-    return "\n".join([*lines, *_on_the_gpu(stats["gpu"]), *_remarks(situation)])
+    return "\n".join([*lines, *_looking_ahead(situation), *_on_the_gpu(stats["gpu"]), *_remarks(situation)])
 
 
 def _lack(stats: dict[str, Any]) -> str:
@@ -113,6 +114,31 @@ def _last_resort(situation: Situation) -> str:
     if busy < 0.7 * stats["threads"] and not is_fetching(situation.workload):
         return "The threads were often idle. Try in_order=False for slow samples, or more memory=."
     return "No one change would gain a tenth."
+
+
+def _looking_ahead(situation: Situation) -> Iterator[str]:
+    stats, cache = situation.stats, situation.cache
+    ahead = stats["look_ahead"]
+    if ahead is None or cache is None:
+        return
+    if ahead["hit_share"] is None:
+        yield (
+            "The cache's epochs do nothing here. They serve videos that the CPU decodes, and whose frames and "
+            "crops no function chooses."
+        )
+        return
+    cpu = sum(stage["cpu_seconds"] for stage in stats["stages"].values())
+    yield (
+        f"Look-ahead had {ahead['hit_share']:.0%} of the clips ready, and made {ahead['made_clips']:,} for "
+        f"later epochs, which took {min(ahead['cpu_seconds'] / (cpu or 1), 1):.0%} of the CPU time and "
+        f"{byte_size(ahead['written_bytes'])}."
+    )
+    if ahead["no_room_clips"] > ahead["made_clips"] / 20:
+        needed = look_ahead_gain.room(situation.workload, situation.rows, cache.epochs)
+        yield (
+            f"The cache or its disk had no room for {ahead['no_room_clips']:,} more. "
+            f"All would take about {byte_size(needed)}."
+        )
 
 
 def _on_the_gpu(gpu: dict[str, Any] | None) -> Iterator[str]:

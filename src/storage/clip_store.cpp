@@ -1,0 +1,190 @@
+#include "storage/clip_store.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/uio.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <random>
+#include <utility>
+
+#include "base/random.h"
+
+namespace stoker {
+namespace {
+
+// A held number is 30 bits for the run, and 32 for an epoch or a rank.
+constexpr std::uint64_t kEpochCount = std::uint64_t{1} << 31;
+constexpr double kAmpleShare = 0.75;
+// The lock is held meanwhile.
+constexpr std::uint64_t kTidiedBytes = 64 << 20;
+
+std::uint64_t numbers_of(Key run) { return run.bits() >> 34 << 32; }
+
+std::uint64_t unique_number() {
+  thread_local std::random_device device;
+  return std::uint64_t{device()} << 32 | device();
+}
+
+}  // namespace
+
+ClipFile::~ClipFile() {
+  if (!file_ || draft_.empty()) return;
+  ::unlink(draft_.c_str());
+  store_.note_removed(name_);
+}
+
+std::uint64_t ClipFile::checksum(std::uint64_t offset, std::span<const std::byte> piece) const {
+  return XXH3_64bits_withSeed(piece.data(), piece.size(), name_.key_high + offset) ^ name_.key_low;
+}
+
+bool ClipFile::write(std::uint64_t offset, std::span<const std::byte> piece) const {
+  std::uint64_t sum = checksum(offset, piece);
+  const std::array<iovec, 2> parts{
+      {{const_cast<std::byte*>(piece.data()), piece.size()}, {&sum, sizeof sum}}};
+  return std::cmp_equal(::pwritev(file_.get(), parts.data(), 2, static_cast<off_t>(offset)),
+                        piece_size(piece.size()));
+}
+
+bool ClipFile::read(std::uint64_t offset, std::span<std::byte> piece) const {
+  std::uint64_t sum = 0;
+  const std::array<iovec, 2> parts{{{piece.data(), piece.size()}, {&sum, sizeof sum}}};
+  return std::cmp_equal(::preadv(file_.get(), parts.data(), 2, static_cast<off_t>(offset)),
+                        piece_size(piece.size())) &&
+         sum == checksum(offset, piece);
+}
+
+bool ClipFile::commit() {
+  file_ = Descriptor();  // A network file system sends the bytes on closing.
+  const std::string draft = std::exchange(draft_, {});
+  if (::rename(draft.c_str(), store_.path_of(name_).c_str()) == 0) return true;
+  ::unlink(draft.c_str());
+  store_.note_removed(name_);
+  return false;
+}
+
+ClipStore::ClipStore(const CacheOptions& options, std::uint64_t run, int rank, int world_size)
+    : room_(options),
+      holds_(room_.open_holds()),
+      epochs_(options.epochs),
+      first_shelf_(numbers_of(Key(run))),
+      first_rank_(numbers_of(Key(run).with(world_size)) + kEpochCount),
+      served_(world_size) {
+  served_[rank] = true;
+  holds_.take(first_rank_ + rank, 1);
+}
+
+std::uint64_t ClipStore::shelf_of(std::int64_t epoch) const { return first_shelf_ + epoch % kEpochCount; }
+
+std::string ClipStore::path_of(const ClipName& name) const {
+  return fmt::format("{}/{:016x}{:016x}", room_.shelf_path(shelf_of(name.epoch)), name.key_high,
+                     name.key_low);
+}
+
+// Twice as far as a pass reaches, since samples of the next epochs are made before this one ends.
+void ClipStore::hold_shelves() {
+  const std::lock_guard lock(holding_);
+  const std::int64_t epoch = epoch_;
+  if (left_ || std::exchange(held_epoch_, epoch) == epoch) return;
+  const std::uint64_t first = shelf_of(epoch);
+  const std::uint64_t end = std::min(first + 2 * epochs_, first_shelf_ + kEpochCount);
+  holds_.take(first, end - first);
+  holds_.drop(first_shelf_, first - first_shelf_);
+  holds_.drop(end, first_shelf_ + kEpochCount - end);
+  untidy_ = true;
+}
+
+void ClipStore::leave() {
+  // A thread that is stuck on the disk must not hold up the caller.
+  const std::unique_lock lock(holding_, std::try_to_lock);
+  if (lock) left_ = true;
+  holds_.drop(first_shelf_, kEpochCount);
+  holds_.drop(first_rank_, served_.size());
+}
+
+bool ClipStore::serves(std::optional<int> rank) {
+  const auto is_here = [&](int one) {
+    if (!served_[one] && holds_.is_held(first_rank_ + one)) served_[one] = true;
+    return served_[one].load();
+  };
+  if (rank) return is_here(*rank);
+  for (int one = 0; one < std::ssize(served_); ++one) {
+    if (!is_here(one)) return false;
+  }
+  return true;
+}
+
+bool ClipStore::has(const ClipName& name) const { return ::access(path_of(name).c_str(), F_OK) == 0; }
+
+bool ClipStore::expect(const ClipName& name) {
+  hold_shelves();
+  const Descriptor file(::open(path_of(name).c_str(), O_RDONLY | O_CLOEXEC));
+  if (file) ::posix_fadvise(file.get(), 0, 0, POSIX_FADV_WILLNEED);
+  return bool(file);
+}
+
+std::optional<ClipFile> ClipStore::take(const ClipName& name) {
+  const std::string path = path_of(name);
+  Descriptor file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) return std::nullopt;
+  if (::unlink(path.c_str()) == 0) note_removed(name);
+  return ClipFile(*this, name, std::move(file), "");
+}
+
+void ClipStore::note_removed(const ClipName& name) {
+  const std::lock_guard lock(mutex_);
+  removed_[shelf_of(name.epoch)] += CacheRoom::footprint(name.size);
+  clip_bytes_ -= static_cast<double>(CacheRoom::footprint(name.size));
+}
+
+// How many of them, from the first on, the ledger now counts.
+std::size_t ClipStore::count_in(std::span<const ClipName> names) {
+  hold_shelves();
+  CacheRoom::Ledger ledger(room_);
+  if (!ledger) return 0;
+  std::unique_lock lock(mutex_);
+  for (const auto& [shelf, bytes] : std::exchange(removed_, {})) ledger.forget_clips(shelf, bytes);
+  lock.unlock();
+  if (untidy_.exchange(false) && ledger.evict_clips(kTidiedBytes, first_shelf_, shelf_of(epoch_)))
+    untidy_ = true;
+
+  std::size_t count = 0;
+  std::uint64_t added = 1;
+  for (; count < names.size() && ledger.add_clip(shelf_of(names[count].epoch), names[count].size); ++count)
+    added += names[count].size;
+  const auto clips = static_cast<double>(ledger.clip_bytes());
+  const double room = clips + static_cast<double>(ledger.free_bytes());
+  // What is idle goes, a little at a time, before any clip is turned away for its worth.
+  const bool eases = clips > kAmpleShare * room && ledger.evict(added);
+  lock.lock();
+  clip_bytes_ = clips;
+  room_bytes_ = eases ? 0 : room;
+  lock.unlock();
+  return ledger.save() ? count : 0;
+}
+
+std::vector<std::optional<ClipFile>> ClipStore::reserve(std::span<const ClipName> names) {
+  std::vector<std::optional<ClipFile>> files(names.size());
+  const std::size_t count = count_in(names);
+  for (std::size_t i = 0; i < count; ++i) {
+    std::string draft = fmt::format("{}.{:016x}", path_of(names[i]), unique_number());
+    Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (file) {
+      files[i].emplace(ClipFile(*this, names[i], std::move(file), std::move(draft)));
+    } else {
+      note_removed(names[i]);
+    }
+  }
+  return files;
+}
+
+double ClipStore::pressure() {
+  const std::lock_guard lock(mutex_);
+  if (room_bytes_ == 0) return 0;
+  return std::clamp((clip_bytes_ / room_bytes_ - kAmpleShare) / (1 - kAmpleShare), 0.0, 1.0);
+}
+
+}  // namespace stoker

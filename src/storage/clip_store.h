@@ -1,0 +1,115 @@
+// The clips that were made ahead, in a disk cache's folder: each is written once, read once, and then gone.
+//
+// Note: shelves. The clips of one run's epoch lie on one shelf. A loader holds the shelves of the epochs that
+// it is about to reach. Whatever a kill, a jump or a wrong guess has left on another is thus idle, and makes
+// way, while a resumed run finds its shelves as they were. Nothing depends on the shelf but the room: a
+// clip's key alone says what its bytes are, and each piece of it ends in a checksum of them and of the key.
+#pragma once
+
+#include <atomic>
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "storage/cache_room.h"
+
+namespace stoker {
+
+struct ClipName {
+  std::int64_t epoch = 0;
+  std::uint64_t key_high = 0;
+  std::uint64_t key_low = 0;
+  /// Of the file: the sum of ClipFile::piece_size() for its pieces.
+  std::uint64_t size = 0;
+
+  auto operator<=>(const ClipName&) const = default;
+};
+
+class ClipStore;
+
+/// One that is being written or read. The store must outlive it.
+class ClipFile {
+ public:
+  static std::uint64_t piece_size(std::size_t bytes) { return bytes + sizeof(std::uint64_t); }
+
+  ClipFile(ClipFile&& other) noexcept = default;
+  ClipFile& operator=(ClipFile&&) = delete;
+  /// One that was not committed is removed.
+  ~ClipFile();
+
+  // False if the disk fails, or if the piece is not as it was written.
+  bool write(std::uint64_t offset, std::span<const std::byte> piece) const;
+  bool read(std::uint64_t offset, std::span<std::byte> piece) const;
+  /// Lets others find it.
+  bool commit();
+
+ private:
+  friend class ClipStore;
+  ClipFile(ClipStore& store, ClipName name, Descriptor file, std::string draft)
+      : store_(store), name_(name), file_(std::move(file)), draft_(std::move(draft)) {}
+  std::uint64_t checksum(std::uint64_t offset, std::span<const std::byte> piece) const;
+
+  ClipStore& store_;
+  ClipName name_;
+  Descriptor file_;
+  std::string draft_;  // Its path until the commit.
+};
+
+/// Any thread may use it. Once it is made nothing fails: a full or damaged disk only loses clips.
+class ClipStore {
+ public:
+  /// `run` is the same for the ranks of a job, and for its later lives. Throws StorageError if the folder
+  /// cannot be made.
+  ClipStore(const CacheOptions& options, std::uint64_t run, int rank, int world_size);
+
+  /// Says which epoch is being delivered. It touches no disk.
+  void stand_at(std::int64_t epoch) { epoch_ = epoch; }
+  /// Holds nothing any more.
+  void leave();
+  /// Whether that rank, or else every rank, is alive and uses this folder.
+  bool serves(std::optional<int> rank);
+
+  bool has(const ClipName& name) const;
+  /// The same, and has the kernel begin to read it.
+  bool expect(const ClipName& name);
+  /// Opens it for reading, and frees its room.
+  std::optional<ClipFile> take(const ClipName& name);
+  /// A file to write for each that there is room for. The first ones have the first call on it.
+  std::vector<std::optional<ClipFile>> reserve(std::span<const ClipName> names);
+  /// 0 while there is ample room, rising to 1 as the last quarter of it is taken. As of the last reserve().
+  double pressure();
+
+ private:
+  friend class ClipFile;
+  std::uint64_t shelf_of(std::int64_t epoch) const;
+  std::string path_of(const ClipName& name) const;
+  void hold_shelves();
+  void note_removed(const ClipName& name);
+  std::size_t count_in(std::span<const ClipName> names);
+
+  const CacheRoom room_;
+  const Holds holds_;
+  const int epochs_;
+  const std::uint64_t first_shelf_;
+  const std::uint64_t first_rank_;
+  std::atomic<std::int64_t> epoch_ = 0;
+  std::atomic<bool> untidy_ = false;
+  std::vector<std::atomic<bool>> served_;
+
+  std::mutex holding_;
+  std::int64_t held_epoch_ = -1;
+  bool left_ = false;
+
+  std::mutex mutex_;
+  /// By shelf. The ledger hears of them with the next reserve(), which spares a lock for each.
+  std::map<std::uint64_t, std::uint64_t> removed_;
+  double clip_bytes_ = 0;
+  double room_bytes_ = 0;  // For clips, theirs included. 0 while idle things could make way.
+};
+
+}  // namespace stoker
