@@ -18,11 +18,12 @@ class Draw:
     pixels: np.ndarray  # The lattice of Stoker's clip.
 
 
-def draw(workload: Workload, files: Files, count: int, seed: int) -> list[Draw]:
+def draw(workload: Workload, files: Files, count: int, seed: int, epoch: int = 0) -> list[Draw]:
     """The samples of rows 0 to `count`. Reading them also warms the page cache and Stoker's index."""
     paths = files.rows(count)
     draws = []
     with sk.Loader(sk.open(paths), {"video": workload.field}, seed=seed) as loader:
+        loader.set_epoch(epoch)
         for batch in loader:
             row, clip, info = int(batch.info.rows[0]), batch["video"][0], batch.info["video"]
             if workload.of_images:

@@ -195,6 +195,14 @@ def test_requests_follow_the_figures_and_the_step(job, tmp_path):
     assert "size: 100Gi" in mounted(given, tmp_path).read_text()
 
 
+def test_a_cache_that_looks_ahead_reaches_the_pod(job, tmp_path):
+    cache = {"path": "/nvme", "size": "50GiB", "epochs": 8}
+    pipeline = write_pipeline(tmp_path / "a.yaml", "/data/a.csv", cache=cache)
+    manifests = manifests_of(job, pipeline, "--offline", "--claim=clips:/data")
+    in_pod = yaml.safe_load(mounted(manifests, tmp_path).read_text())["cache"]
+    assert (in_pod["size"], in_pod["epochs"]) == ("50Gi", 8)
+
+
 @pytest.mark.parametrize(
     ("source", "store"),
     [

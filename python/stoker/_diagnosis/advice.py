@@ -31,8 +31,8 @@ class Advice:
     Attributes:
         change: "threads", "cache", "look_ahead", "local_copy", "pack", "index", "samples" or "cores".
         text: What to do, as a sentence.
-        options: The numbers in it: `threads`, the cache's `size` and `epochs` with the `write_bytes_per_second`
-            that they take, or the arguments for `stoker.pack`.
+        options: The numbers in it: `threads`, the cache's `size` and `epochs` with the
+            `write_bytes_per_second` that they take, or the arguments for `stoker.pack`.
         gain: How many times as fast training should then be. The model's own pace bounds it.
         samples_per_second: The rate that this amounts to.
     """

@@ -123,8 +123,8 @@ def _looking_ahead(situation: Situation) -> Iterator[str]:
         return
     if ahead["hit_share"] is None:
         yield (
-            "The cache's epochs do nothing here. They serve videos that the CPU decodes, and whose frames and "
-            "crops no function chooses."
+            "The cache's epochs do nothing here. They serve videos that the CPU decodes, and whose frames "
+            "and crops no function chooses."
         )
         return
     cpu = sum(stage["cpu_seconds"] for stage in stats["stages"].values())

@@ -234,6 +234,8 @@ class _Plan:
                 "path": manifests.CACHE,
                 "size": manifests.quantity(training.requests.cache_bytes),
             }
+            if self._pipeline.cache_epochs > 1:
+                tree["cache"]["epochs"] = self._pipeline.cache_epochs
         return _for_config_map(document(tree))
 
     def _drop_profiles(self) -> None:

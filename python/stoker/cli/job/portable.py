@@ -77,6 +77,11 @@ class Portable:
         return cache.size if cache else None
 
     @property
+    def cache_epochs(self) -> int:
+        cache: sk.Cache | None = self.file._arguments.get("cache")
+        return cache.epochs if cache else 1
+
+    @property
     def places(self) -> list[str]:
         """For each source, a path or URL at or near its media."""
         return [source.get("root") or next(_texts_in(source["source"])) for source in self.sources]

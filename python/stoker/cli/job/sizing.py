@@ -151,14 +151,14 @@ def requests_for(
             f"At a step of {step}, each rank takes {rate:.4g} samples a second.",
         ]
     memory += pipeline.loader_memory + _MODEL_MEMORY_PER_RANK + SHARED_MEMORY_PER_RANK
-    cache = _cache_bytes(pipeline, measured) if is_remote else 0
+    cache = _cache_bytes(pipeline, measured) if is_remote or pipeline.cache_epochs > 1 else 0
     # One more core for each rank's training loop.
     return Requests(math.ceil(ranks * (cores + 1)), whole_gib(ranks * memory), cache, bandwidth, basis)
 
 
 def _cache_bytes(pipeline: Portable, measured: Measured | None) -> int:
     """A shuffle brings every file to every node in time, so each wants room for all."""
-    if measured is None or measured.data_bytes is None:
+    if measured is None or measured.data_bytes is None or pipeline.cache_epochs > 1:
         return pipeline.cache_bytes or 0
     wanted = whole_gib(_HEADROOM * measured.data_bytes)
     if pipeline.cache_bytes:
