@@ -45,6 +45,7 @@ ClipName name_of(const ClipPlan& plan, std::int64_t epoch) {
   std::string record = STOKER_VERSION;
   RecordWriter out(record);
   texts(out, index_build(), file.location, file.version);
+  out.word(plan.views[0].key.bits());  // Two draws with the same pixels each take a file of their own.
   numbers(out, format.layout, format.dtype);
   for (int c = 0; c < 3; ++c) words(out, format.mean[c], format.std[c]);
   list(out, plan.views, [&](const Treatment& view) {

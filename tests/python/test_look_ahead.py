@@ -1,12 +1,14 @@
 """Cache(epochs=). The judge of every batch is the same loader without a cache."""
 
 import collections
+import glob
 import itertools
 import os
 import resource
 import shutil
 import signal
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -49,7 +51,7 @@ def loader_of(data, fields=CLIP, cache=None, **options):
 
 
 def epoch_of(loader):
-    return [(batch.rows.tolist(), [contents(value) for value in batch.values()]) for batch in loader]
+    return [(batch.info.rows.tolist(), [contents(value) for value in batch.values()]) for batch in loader]
 
 
 def run(data, fields=CLIP, cache=None, epochs=5, start=0, **options):
@@ -68,7 +70,8 @@ def compared(data, fields, cache, **options):
 
 
 def clips_in(folder):
-    return sorted(folder.glob("stoker-clips-1/*/*"))
+    # Unlike Path.glob, this bears with folders that vanish meanwhile.
+    return sorted(map(Path, glob.glob(f"{glob.escape(str(folder))}/stoker-clips-1/*/*")))
 
 
 def bytes_in(folder):
@@ -96,11 +99,11 @@ PIPELINES = {
     "halves": sk.Video("path", sk.Clip(2), CROP, **FLOATS | {"dtype": "float16"}, layout="CTHW"),
     "interleaved floats": sk.Video("path", sk.Clip(2), [sk.Crop((7, 67))], **FLOATS, layout="THWC"),
     "views": sk.Video("path", sk.Clip(2, clips=2), [sk.RandomResizedCrop(12)], copies=2, **FLOATS),
-    "repeats": sk.Video("path", sk.Clip(4, stride=30), [sk.Resize(8)], **FLOATS),
-    "zeros": sk.Video("path", sk.Clip(4, stride=30, pad="zeros"), [sk.Resize(8)], **FLOATS),
-    "jitter": sk.Video("path", sk.Clip(2), [*CROP, sk.ColorJitter(0.4, 0.4), sk.Resize(16)], **FLOATS),
+    "repeats": sk.Video("path", sk.Clip(4, stride=30), [sk.Resize((8, 8))], **FLOATS),
+    "zeros": sk.Video("path", sk.Clip(4, stride=30, pad="zeros"), [sk.Resize((8, 8))], **FLOATS),
+    "jitter": sk.Video("path", sk.Clip(2), [*CROP, sk.ColorJitter(brightness=0.4, contrast=0.4), sk.Resize((16, 16))], **FLOATS),
     "map": sk.Video("path", sk.Clip(2), [*CROP, sk.Map(invert), sk.Crop(lambda ctx: 8 + ctx.epoch)]),
-    "like": {"a": CLIP, "b": sk.Video("path", None, [sk.Resize(10)], like="a")},
+    "like": {"a": CLIP, "b": sk.Video("path", None, [sk.Resize((10, 10))], like="a")},
     "window": sk.Video("path", sk.Clip(2), CROP, start=sk.Col("start")),
 }
 
@@ -139,7 +142,7 @@ def test_the_frames_are_those_that_the_batch_names(numbered, cache):
     ) as loader:
         for batch in itertools.chain(*[loader] * 4):
             shown_videos, shown_frames = read_numbers(batch["v"])
-            assert (shown_videos == batch.rows[:, None]).all()
+            assert (shown_videos == batch.info.rows[:, None]).all()
             assert (shown_frames == batch.info["v"].frames).all()
         assert loader.stats()["look_ahead"]["hit_clips"] > 0
 
@@ -222,14 +225,14 @@ def test_functions_are_called_just_as_without_it(videos, cache):
         calls = collections.Counter()
 
         def size(ctx):
-            calls[ctx.row, ctx.epoch] += 1
-            return 8 + sum(row == ctx.row for row, _ in calls)
+            calls[ctx.row_index, ctx.epoch] += 1
+            return 8 + sum(row == ctx.row_index for row, _ in calls)
 
         def order(data, epoch, rng):
             calls["order", epoch] += 1
             return rng.permutation(ROWS)[:, None] if epoch < 4 else []
 
-        fields = {"hooked": sk.Video("path", sk.Clip(1), [sk.Resize(size)]), "plain": CLIP}
+        fields = {"hooked": sk.Video("path", sk.Clip(1), [sk.Resize(short_side=size)]), "plain": CLIP}
         batches, figures = run(rows_of(videos), fields, cache, epochs=4, order=order, threads=1)
         return batches, {key: count for key, count in calls.items() if key[1] < 4}, figures
 
@@ -327,7 +330,7 @@ def test_a_disk_that_takes_no_more_costs_only_hits(videos, cache, tmp_path):
 
 
 def test_a_small_cache_keeps_the_clips_that_save_the_most(videos, tmp_path):
-    costly = make_video(tmp_path / "costly.mp4", size="480x360")
+    costly = make_video(tmp_path / "costly.mp4", size="320x240")
     data, cache = rows_of([costly, videos[0]], 32), sk.Cache(tmp_path / "c", 16 * CLIP_ROOM, epochs=4)
     field = sk.Video("path", sk.Clip(2, stride=40), CROP)
     with loader_of(data, field, cache, threads=1) as loader:
