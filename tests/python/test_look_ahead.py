@@ -59,7 +59,7 @@ def run(data, fields=CLIP, cache=None, epochs=5, start=0, **options):
     with loader_of(data, fields, cache, **options) as loader:
         loader.set_epoch(start)
         batches = [epoch_of(loader) for _ in range(epochs)]
-        return batches, loader.stats()["look_ahead"]
+    return batches, loader.stats()["look_ahead"]  # Threads that have ended have counted all.
 
 
 def compared(data, fields, cache, **options):
@@ -101,7 +101,12 @@ PIPELINES = {
     "views": sk.Video("path", sk.Clip(2, clips=2), [sk.RandomResizedCrop(12)], copies=2, **FLOATS),
     "repeats": sk.Video("path", sk.Clip(4, stride=30), [sk.Resize((8, 8))], **FLOATS),
     "zeros": sk.Video("path", sk.Clip(4, stride=30, pad="zeros"), [sk.Resize((8, 8))], **FLOATS),
-    "jitter": sk.Video("path", sk.Clip(2), [*CROP, sk.ColorJitter(brightness=0.4, contrast=0.4), sk.Resize((16, 16))], **FLOATS),
+    "jitter": sk.Video(
+        "path",
+        sk.Clip(2),
+        [*CROP, sk.ColorJitter(brightness=0.4, contrast=0.4), sk.Resize((16, 16))],
+        **FLOATS,
+    ),
     "map": sk.Video("path", sk.Clip(2), [*CROP, sk.Map(invert), sk.Crop(lambda ctx: 8 + ctx.epoch)]),
     "like": {"a": CLIP, "b": sk.Video("path", None, [sk.Resize((10, 10))], like="a")},
     "window": sk.Video("path", sk.Clip(2), CROP, start=sk.Col("start")),
@@ -225,8 +230,8 @@ def test_functions_are_called_just_as_without_it(videos, cache):
         calls = collections.Counter()
 
         def size(ctx):
-            calls[ctx.row_index, ctx.epoch] += 1
-            return 8 + sum(row == ctx.row_index for row, _ in calls)
+            calls[ctx.index, ctx.epoch] += 1
+            return 8 + sum(row == ctx.index for row, _ in calls)
 
         def order(data, epoch, rng):
             calls["order", epoch] += 1
