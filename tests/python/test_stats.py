@@ -24,7 +24,7 @@ KEYS = """verdict wait_share samples_per_second demand_samples_per_second supply
     batch_latency_seconds model_seconds wait_seconds paused_seconds startup_seconds batches samples errors
     cpu_seconds_per_sample stages gil_wait_seconds bytes_read bytes_per_sample network_bytes requests retries
     cache_hit_bytes cache_miss_bytes cache_hit_share indexes_built frames_decoded frames_delivered
-    frames_decoded_per_frame slowest_files look_ahead gpu threads free_cores epoch data_version"""
+    frames_decoded_per_frame slowest_files gpu look_ahead threads free_cores epoch data_version"""
 
 
 def once(data, epoch, rng):
