@@ -16,6 +16,7 @@ import numpy as np
 
 from stoker._core import Source, join_location, without_secrets
 from stoker._errors import DataError, StorageError
+from stoker._locations import is_remote, is_s3, local_path
 from stoker._storage import Storage
 
 _CHUNK_BYTES = 32 << 20
@@ -42,17 +43,11 @@ class Tally:
     failures: list[DataError] = dataclasses.field(default_factory=list)
 
 
-def _is_url(location: str) -> bool:
-    return "://" in location
-
-
 def _canonical(location: str) -> str:
-    scheme, _, rest = location.partition("://")
-    if not _is_url(location) or scheme.lower() == "file":
-        path = unquote(urlsplit(location).path) if _is_url(location) else location
+    if (path := local_path(location)) is not None:
         return os.path.realpath(path).rstrip("/")
-    scheme = "s3" if scheme.lower() in ("s3a", "s3n") else scheme.lower()
-    return without_secrets(f"{scheme}://{rest}").rstrip("/")
+    scheme, _, rest = location.partition("://")
+    return without_secrets(f"{'s3' if is_s3(location) else scheme.lower()}://{rest}").rstrip("/")
 
 
 def _is_folder(storage: Storage, location: str) -> bool:
@@ -227,8 +222,7 @@ class Copy:
                 if self._stopping.is_set():
                     return
             # A server says so with every range, but a local file can be rewritten unnoticed.
-            is_local = not _is_url(item.source) or item.source.startswith("file://")
-            if is_local and self._reader.open(item.source).version != source.version:
+            if not is_remote(item.source) and self._reader.open(item.source).version != source.version:
                 raise DataError(source.name, "changed while it was being read")
             journal.note(item, source.version, sink.commit() or "")
         with self._lock:

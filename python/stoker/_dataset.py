@@ -16,10 +16,12 @@ from stoker import _core
 from stoker._arguments import flag
 from stoker._columns import array_of, column_of, is_ordered
 from stoker._follow.recipe import Recipe, Source, Step, cannot_follow
+from stoker._locations import is_url
+from stoker._media_names import MEDIA_NAME
 from stoker._pickling import pack, unpack
 from stoker._storage import Storage, StorageOptions, native_storage
 from stoker._stored import storage_among
-from stoker._tables import MEDIA_NAME, Table, listing_columns, newest_version, read_table
+from stoker._tables import Table, listing_columns, newest_version, read_table
 
 StrPath = str | os.PathLike[str]
 Format = Literal[
@@ -320,7 +322,7 @@ def open(
         source = list(source)
     stores = native_storage(storage_among(source) if storage is None else storage)
 
-    shards = _shards_in(source, format)
+    shards = shards_in(source, format)
     if shards is not None or isinstance(source, str | os.PathLike):
         if header is not None and not isinstance(header, bool):
             raise TypeError(f"header must be True or False, not {header!r}")
@@ -410,7 +412,7 @@ def concat(datasets: Iterable[Dataset]) -> Dataset:
 
 
 def _folder_of_pack(source: str) -> str:
-    location = source if "://" in source else str(pathlib.Path(source).absolute())
+    location = source if is_url(source) else str(pathlib.Path(source).absolute())
     return re.sub(r"(/stoker-pack\.json|/+)(?=$|\?)", "", location, count=1)
 
 
@@ -434,7 +436,7 @@ def texts_in(option: str, values: Iterable[str] | None) -> list[str] | None:
     return [str(text) for text in texts]
 
 
-def _shards_in(source: object, format: str | None) -> list[str] | None:
+def shards_in(source: object, format: str | None) -> list[str] | None:
     """The files, if the source is a list of shards and not of media."""
     if not isinstance(source, list | tuple) or not source:
         return None

@@ -13,6 +13,7 @@ from stoker import _core
 from stoker._arguments import INT64, is_sequence, items, real, seed_bits, whole
 from stoker._context import VideoInfo, media_info
 from stoker._hooks import Hooks
+from stoker._locations import is_url
 from stoker._ops import Op, native_ops
 from stoker._output import Framework, Layout, PerChannel, delivered, native_framework, output_format
 from stoker._spec import Numbers
@@ -57,7 +58,7 @@ class VideoReader:
             if isinstance(self._source, str)
             else _core.VideoReader(np.frombuffer(self._source, np.uint8))
         )
-        if isinstance(self._source, str) and "://" not in self._source and not os.path.isabs(self._source):
+        if isinstance(self._source, str) and not is_url(self._source) and not os.path.isabs(self._source):
             self._source = os.path.join(os.getcwd(), self._source)  # For a copy that is unpickled elsewhere.
         self._info = media_info(VideoInfo, self._native.info())
 

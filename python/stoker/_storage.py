@@ -18,7 +18,16 @@ from stoker._fsspec import FsspecAdapter
 # The access key, the secret key, the session token, and their end in Unix time.
 _Keys = tuple[str, str, str, float | None]
 _ANONYMOUS: _Keys = ("", "", "", None)
-_KEY_NAMES = ("access_key", "secret_key", "session_token")
+# The environment's variables for each option.
+KEY_VARIABLES = {
+    "access_key": "AWS_ACCESS_KEY_ID",
+    "secret_key": "AWS_SECRET_ACCESS_KEY",
+    "session_token": "AWS_SESSION_TOKEN",
+}
+PLACE_VARIABLES = {
+    "endpoint": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
+    "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
+}
 # botocore renews credentials that have less than this left.
 _SDK_MARGIN_SECONDS = 600
 
@@ -128,7 +137,7 @@ def _mapping(options: Mapping[str, Any], name: str) -> dict[str, Any]:
 def _keys_in(given: Any, owner: str) -> _Keys:
     if not isinstance(given, Mapping):
         raise TypeError(f"{owner} must be a dict with access_key and secret_key, not {type(given).__name__}")
-    access_key, secret_key, token = (_text(given, name, owner) for name in _KEY_NAMES)
+    access_key, secret_key, token = (_text(given, name, owner) for name in KEY_VARIABLES)
     if not access_key or not secret_key:
         raise ValueError(f"{owner} needs both access_key and secret_key")
     end = given.get("expires")
@@ -139,7 +148,7 @@ def _keys_in(given: Any, owner: str) -> _Keys:
 
 def _own_credentials(options: Mapping[str, Any]) -> Callable[[], _Keys] | None:
     anonymous = flag("storage['anonymous']", options.get("anonymous", False))
-    has_keys = any(name in options for name in _KEY_NAMES)
+    has_keys = any(name in options for name in KEY_VARIABLES)
     if anonymous + has_keys + ("credentials" in options) > 1:
         raise ValueError("storage takes only one of anonymous=True, keys and credentials")
     if anonymous or has_keys:

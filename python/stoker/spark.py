@@ -21,6 +21,8 @@ from stoker import _core
 from stoker._dataset import Dataset, StrPath
 from stoker._dataset import open as open_dataset
 from stoker._errors import DataError, Error, StorageError
+from stoker._locations import is_remote
+from stoker._media_names import SUFFIXES
 from stoker._pack.job import Job, Request
 from stoker._pack.parts import MOST_PICKLED_BYTES, PARTS_PER_SLOT, pickled
 from stoker._pack.report import errors_as_dicts
@@ -40,7 +42,7 @@ _MOST_ROWS_PER_TASK = 4096
 _ROWS_CHECKED = 8
 # A check's task holds its slot for this long, so that a quick executor does not take the others' tasks.
 _HOLD_SECONDS = 1.0
-_TENSOR_FILE = re.compile(r"\.(npy|npz|safetensors)\b", re.IGNORECASE)
+_TENSOR_FILE = re.compile(rf"\.({'|'.join(SUFFIXES['tensor'])})\b", re.IGNORECASE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,7 +152,7 @@ def _probe(context: Any, data: Dataset, column: str) -> Dataset:
     }
     for row, own in zip(suspects, data.take(list(suspects)).probe(column)["error"], strict=True):
         if not own:
-            raise _unreachable(*suspects[row], _place(data, row, column))
+            raise _unreachable(*suspects[row], filters.place_of(data, row, column))
     return open_dataset({name: _joined([facts[name] for _, facts in results]) for name in results[0][1]})
 
 
@@ -173,15 +175,8 @@ def _parts(data: Dataset, rows: NDArray[np.intp]) -> Iterator[tuple[NDArray[np.i
 def _probe_part(payload: bytes, column: str, cores: int) -> tuple[str, dict[str, NDArray[Any]]]:
     data: Dataset = pickle.loads(payload)
     # Threads that wait for a server need no core, and Stoker's own number is for those.
-    probed = data.probe(column, threads=None if "://" in _place(data, 0, column) else cores)
+    probed = data.probe(column, threads=None if is_remote(filters.place_of(data, 0, column)) else cores)
     return socket.gethostname(), {name: probed[name] for name in (*_FACTS, "error")}
-
-
-def _place(data: Dataset, row: int, column: str) -> str:
-    try:
-        return _core.without_secrets(data.locate(row, column))
-    except (DataError, IndexError, ValueError):
-        return f"a cell of {column!r}"
 
 
 def _unreachable(host: str, reason: str, place: str) -> Error:
@@ -230,7 +225,7 @@ def check(
     sample = data.pinned().take(np.linspace(0, len(data) - 1, min(len(data), _ROWS_CHECKED), dtype=np.int64))
     expected = {column: sample.probe(column)["error"].tolist() for column in columns}
     for column, errors in expected.items():
-        place = _place(sample, 0, column)
+        place = filters.place_of(sample, 0, column)
         if all(errors) and not _TENSOR_FILE.search(f"{place} .{column}"):
             raise Error(
                 f"the driver reads none of {counted(len(errors), 'file')}, such as {place}: {errors[0]}"
@@ -272,7 +267,7 @@ def _check_executor(payload: bytes, cores: int) -> str:
     for column, known in expected.items():
         for row, error in enumerate(sample.probe(column, threads=cores)["error"]):
             if error and error != known[row]:
-                raise Error(f"the source is out of reach: {_place(sample, row, column)}: {error}")
+                raise Error(f"the source is out of reach: {filters.place_of(sample, row, column)}: {error}")
     with tempfile.TemporaryDirectory() as folder:
         Job(sample, os.path.join(folder, "pack"), request)  # It looks for an encoder.
     try:

@@ -37,6 +37,7 @@ from stoker._checkpoint.places import Location, Options, checkpoint_storage, loc
 from stoker._checkpoint.save import print_failure
 from stoker._checkpoint.values import NotJsonError, decode, encode
 from stoker._errors import DataError
+from stoker._locations import is_url
 
 __all__ = ["Reader", "Writer"]
 
@@ -93,7 +94,7 @@ class _Folder:
         """Moves on to another checkpoint's folder."""
         if checkpoint_id is not None:
             url = location_of(checkpoint_id)
-            self._url = url if not url or "://" in url else os.path.join(os.getcwd(), url)
+            self._url = url if not url or is_url(url) else os.path.join(os.getcwd(), url)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: Location) -> bool:

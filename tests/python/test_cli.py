@@ -234,7 +234,7 @@ def test_preview_refuses_what_it_cannot_draw_or_write(folder, tmp_path):
     assert_fails(stoker("preview", folder, "--samples", 0), 2, "--samples")
     assert_fails(stoker("preview", write_pipeline(folder, "{'name': 'path'}")), 1, "no Video or Image field")
     (tmp_path / "taken.png").mkdir()
-    assert_fails(stoker("preview", folder, "--output", "taken.png"), 1, "taken.png: Is a directory")
+    assert_fails(stoker("preview", folder, "--output", "taken.png"), 2, "taken.png: is a folder")
 
 
 def test_verbs_take_a_pipeline_file(folder, tmp_path):

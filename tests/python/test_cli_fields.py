@@ -163,6 +163,14 @@ def test_batches_without_pictures_are_explained_and_still_measured(stoker, pipel
     assert facts["samples"] == 3 * facts["batches"] > 0
 
 
+def test_a_preview_shows_no_signature(stoker, s3, numbered):
+    s3.put(url := f"{s3.bucket()}/a.mp4", numbered[0].read_bytes())
+    signed = s3.client.generate_presigned_url("get_object", s3.place(url))
+    Path("list.csv").write_text(f"path,label\n{signed},0\n")
+    (clip,) = stoker("preview", "list.csv")["clips"]
+    assert clip["path"] == f"{signed.partition('?')[0]}?..."
+
+
 @pytest.mark.parametrize("verb", ["bench", "preview"])
 def test_an_exception_in_a_hook_names_its_line_and_row(stoker, pipeline, verb):
     message = stoker(verb, pipeline(f"{{'v': {CLIP}}}", "map=lambda sample: 1 / 0"), status=1)

@@ -186,7 +186,8 @@ def test_it_never_changes_the_source(home):
         home / "hard.jsonl",
     ):
         assert_refused(2, [source, "--clean", target], "would change")
-    assert_refused(2, [f"file://{source}", "--clean", source], "would change")
+    for url in (f"file://{source}", f"FILE://localhost{source.parent}/%61ll.jsonl"):
+        assert_refused(2, [url, "--clean", source], "would change")
     assert_refused(2, [home / "set", "--against", source, "--clean", source], "would change")
     assert_refused(2, [home / "set", "--clean", home / "set" / "metadata.csv"], "would change")
     assert_refused(

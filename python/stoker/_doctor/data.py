@@ -8,11 +8,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from stoker import _core, _dataset
 from stoker._dataset import Dataset
 from stoker._errors import DataError
+from stoker._locations import is_s3, local_path
 from stoker._storage import Storage, native_storage
 from stoker._stored import StoredBytes
 
@@ -38,19 +38,13 @@ class Files:
     @property
     def host(self) -> str | None:
         """The server of a URL, where that is known."""
-        if self.place.startswith("s3://"):
+        if is_s3(self.place):
             return urlsplit(self.storage.s3_access().endpoint).hostname
         return urlsplit(self.place).hostname if self.place.startswith("http") else None
 
 
 class _EnoughError(Exception):
     pass
-
-
-def local_path(location: str) -> str | None:
-    if location.startswith("file://"):
-        return url2pathname(urlsplit(location).path)
-    return None if "://" in location else location
 
 
 def files_at(source: str) -> Files:

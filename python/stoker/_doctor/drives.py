@@ -18,6 +18,7 @@ from stoker._doctor.finding import (
 from stoker._doctor.machine import Facts, Machine, drives_of, layers
 from stoker._doctor.network import READ_SPEED_PER_GPU, is_remote
 from stoker._doctor.workload import MARGINS
+from stoker._locations import is_url
 from stoker._wording import byte_size, counted
 
 _IN_MEMORY = ("tmpfs", "ramfs")
@@ -304,7 +305,7 @@ def os_device(machine: Machine, mount: Facts) -> Finding:
 def checkpoint_device(machine: Machine, mount: Facts) -> Finding:
     if machine.checkpoints is None:
         return unknown("their place was not named", "Give --checkpoints PATH.")
-    if "://" in machine.checkpoints:
+    if is_url(machine.checkpoints):
         return passed("checkpoints go to a URL")
     remedy = "Write checkpoints elsewhere, since reads stall while one is saved."
     return _sharing(mount, machine.mount_of(machine.checkpoints), "the checkpoints", remedy)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from stoker import _core
 from stoker._doctor.workload import Workload
+from stoker._locations import is_url
 
 Facts = dict[str, Any]
 Result = TypeVar("Result")
@@ -71,7 +72,7 @@ class Machine:
         return json.loads(answer) if answer else silent
 
     def mount_of(self, path: str | None) -> Facts | None:
-        if path is None or "://" in path:
+        if path is None or is_url(path):
             return None
         mount: Facts | None = json.loads(_core.probe_mount(self.root, path))
         return mount
@@ -82,7 +83,7 @@ class Machine:
 
     @property
     def data_is_url(self) -> bool:
-        return self.data is not None and "://" in self.data
+        return self.data is not None and is_url(self.data)
 
     @cached_property
     def gpu_cards(self) -> list[Facts]:

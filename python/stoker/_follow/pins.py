@@ -19,6 +19,7 @@ import numpy as np
 
 from stoker import _core
 from stoker._errors import DataError, StorageError
+from stoker._locations import absolute
 from stoker._storage import Storage
 
 FOLDER_VARIABLE = "STOKER_PIN_DIR"
@@ -159,7 +160,7 @@ class Pins:
 
     def _new_board(self) -> _Board | None:
         if folder := os.environ.get(FOLDER_VARIABLE):
-            return _Folder(folder if "://" in folder else os.path.abspath(folder), self._storage)
+            return _Folder(absolute(folder), self._storage)
         distributed = sys.modules.get("torch.distributed")
         in_a_group = distributed is not None and distributed.is_available() and distributed.is_initialized()
         # Also for a loader of world size 1, which all ranks that share a model may have.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from stoker._dataset import Dataset
 from stoker._pack.job import COLUMN, ROW, Job, write_shards
-from stoker._storage import Storage
+from stoker._storage import KEY_VARIABLES, PLACE_VARIABLES, Storage
 
 _MOST_FILES = 16_384  # As in a shard.
 PARTS_PER_SLOT = 3  # So that one slow part does not leave the others idle for long.
@@ -21,16 +21,6 @@ PARTS_PER_SLOT = 3  # So that one slow part does not leave the others idle for l
 MOST_PICKLED_BYTES = 32 << 20
 # A source that is itself a pack has all its inventory in the pickle of any row.
 _MOST_REPEATED_BYTES = 1 << 20
-
-_PLACE_VARIABLES = {
-    "endpoint": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"),
-    "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
-}
-_KEY_VARIABLES = {
-    "access_key": ("AWS_ACCESS_KEY_ID",),
-    "secret_key": ("AWS_SECRET_ACCESS_KEY",),
-    "session_token": ("AWS_SESSION_TOKEN",),
-}
 
 
 class Parts:
@@ -99,6 +89,10 @@ def _with_environment(options: dict[str, Any]) -> dict[str, Any]:
     """Executors do not inherit the variables by which this process reaches its stores."""
     has_identity = options.get("anonymous") or {"access_key", "credentials", "profile"} & options.keys()
     has_keys = os.environ.get("AWS_ACCESS_KEY_ID") and os.environ.get("AWS_SECRET_ACCESS_KEY")
-    variables = _PLACE_VARIABLES | (_KEY_VARIABLES if has_keys and not has_identity else {})
-    found = {name: next(filter(None, map(os.environ.get, names)), None) for name, names in variables.items()}
+    found = {
+        name: next(filter(None, map(os.environ.get, variables)), None)
+        for name, variables in PLACE_VARIABLES.items()
+    }
+    if has_keys and not has_identity:
+        found |= {name: os.environ.get(variable) or None for name, variable in KEY_VARIABLES.items()}
     return found | options

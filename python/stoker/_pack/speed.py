@@ -3,23 +3,20 @@
 import dataclasses
 import itertools
 import time
-from typing import Any
 
 import numpy as np
 
 from stoker._dataset import Dataset
 from stoker._dataset import open as open_dataset
 from stoker._errors import DataError, Error
-from stoker._fields import Audio, Field, Image, Tensor, Video
-from stoker._frames import Clip
-from stoker._ops import Flip, RandomResizedCrop
+from stoker._fields import Field
 from stoker._pack.job import Job
 from stoker._pack.report import PackReport
 from stoker._samples import Samples
+from stoker._usual_fields import USUAL_STRIDE, usual_field
 
 _MAX_ROWS = 32
 _SECONDS = 1.0
-_FLOATS: dict[str, Any] = {"dtype": "float32", "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 
 
 def with_speeds(report: PackReport, job: Job) -> PackReport:
@@ -39,7 +36,7 @@ def _with_speeds(report: PackReport, job: Job) -> PackReport:
         return report
     before, after = _same_rows(job.data, packed, column, report)
     after.probe(column)  # Like the probe below, it keeps indexing out of the times.
-    if not (usual := _usual_field(before.probe(column), column, job.settings.stride)):
+    if not (usual := _field_for(before.probe(column), column, job.settings.stride)):
         return report
     field, sample = usual
     sides = [Samples(data, {"sample": field}) for data in (before, after)]
@@ -61,23 +58,16 @@ def _same_rows(source: Dataset, packed: Dataset, column: str, report: PackReport
     return source.take([]), packed.take([])
 
 
-def _usual_field(facts: Dataset, column: str, stride: int) -> tuple[Field, str] | None:
+def _field_for(facts: Dataset, column: str, stride: int) -> tuple[Field, str] | None:
     counts = [
         np.max(frames, initial=0)
         for frames, error in zip(facts["frames"], facts["error"], strict=True)
         if not error
     ]
     if not counts:
-        return (Tensor(column), "a tensor") if len(facts) else None
-    if max(counts) == 0:
-        return Audio(column, rate=16000, channels=1, duration=10), "10 s of audio at 16 kHz"
-    if max(counts) == 1:
-        return Image(column, [RandomResizedCrop(224), Flip()], **_FLOATS), "a random crop to 224, as floats"
-    stride = 4 if stride == 1 else stride
-    video = Video(
-        column, Clip(16, stride=stride), [RandomResizedCrop(224, scale=(0.3, 1.0)), Flip()], **_FLOATS
-    )
-    return video, f"16 frames at stride {stride}, cropped at random to 224, as floats"
+        return usual_field("tensor", column) if len(facts) else None
+    kind = {0: "audio", 1: "image"}.get(max(counts), "video")
+    return usual_field(kind, column, USUAL_STRIDE if stride == 1 else stride)
 
 
 def _cpu_ms(sides: list[Samples]) -> list[float] | None:

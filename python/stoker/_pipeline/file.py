@@ -178,7 +178,7 @@ class PipelineFile:
         arguments = dict(given.arguments) if isinstance(given, Given) else {"source": given}
         source_node = node.values["source"] if isinstance(node, Entries) else node
         source = arguments["source"]
-        if not isinstance(source, str) and not _dataset._shards_in(source, arguments.get("format")):
+        if not isinstance(source, str) and not _dataset.shards_in(source, arguments.get("format")):
             # Cells stay as written, so that the fingerprint survives a move of the folder.
             arguments["source"] = forms.Anything().take(source_node, self._place)
             arguments["root"] = arguments.get("root") or self._place.folder

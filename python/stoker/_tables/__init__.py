@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from stoker import _core
 from stoker._errors import DataError, Error, StorageError
+from stoker._locations import is_s3
 from stoker._storage import Storage
 
 # The extra that a format needs, and its libraries.
@@ -18,12 +19,6 @@ _NEEDS = {
     "iceberg": ("iceberg", ["pyiceberg", "pyarrow"]),
     "hudi": ("hudi", ["hudi", "pyarrow"]),
 }
-
-# The usual names of media files, as a pattern for both Python and Arrow.
-MEDIA_NAME = (
-    r"(?i)\.(mp4|m4v|mov|mkv|webm|avi|mpe?g|m2?ts|ts|flv|wmv|ogv|3gp|mxf|y4m|gif|avif|bmp|jfif|jpe?g|p[gp]m|png"
-    r"|tiff?|webp|aac|aiff|flac|m4a|mp3|ogg|opus|wav|wma|np[yz]|safetensors)$"
-)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,13 +106,12 @@ def reading(location: str, what: str, secrets: tuple[str, ...] = ()) -> Iterator
 
 def object_store_options(table: Table) -> tuple[dict[str, str], tuple[str, ...]]:
     """How Rust's object_store reaches the table, and which of those values are secret."""
-    scheme, _, path = table.folder.partition("://")
-    if scheme.lower() not in ("s3", "s3a", "s3n"):
+    if not is_s3(table.folder):
         return {}, ()
     access = table.storage.s3_access()
     endpoint = access.endpoint
     if endpoint and access.virtual_host:
-        endpoint = endpoint.replace("://", f"://{path.partition('/')[0]}.", 1)
+        endpoint = endpoint.replace("://", f"://{table.folder.split('/')[2]}.", 1)
     options = {
         "aws_endpoint_url": endpoint,
         "aws_region": access.region or "us-east-1",

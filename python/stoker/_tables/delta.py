@@ -9,6 +9,7 @@ from deltalake import DeltaTable
 
 from stoker import _core
 from stoker._errors import DataError
+from stoker._locations import is_url
 from stoker._tables import Table, object_store_options, reading
 from stoker._tables.parquet import ParquetFile, renamed
 from stoker._tables.rows import Rows, join, read_files
@@ -44,7 +45,7 @@ def read(table: Table) -> _core.Dataset:
     def read_file(number: int) -> Rows:
         path = files["path"][number].as_py()
         relative = urllib.parse.unquote(path)
-        location = relative if "://" in path else _core.join_location(table.folder, relative)
+        location = relative if is_url(path) else _core.join_location(table.folder, relative)
         rows = ParquetFile(table, location).read(lambda field: _logical(field, list(schema), is_mapped))
         if "partition" in files.column_names:
             for name in delta.metadata().partition_columns:

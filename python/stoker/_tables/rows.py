@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from stoker import _core
 from stoker._errors import DataError
-from stoker._tables import MEDIA_NAME, Table
+from stoker._media_names import MEDIA_NAME
+from stoker._tables import Table
 
 _File = TypeVar("_File")
 _FILES_AT_ONCE = 16

@@ -5,6 +5,7 @@ import time
 
 from stoker._copy import Copy
 from stoker._core import without_secrets
+from stoker._locations import is_s3
 from stoker._wording import byte_size, listed_errors
 from stoker.cli.outcome import Outcome, UsageError
 from stoker.cli.progress import Progress
@@ -27,7 +28,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
     copy = Copy(arguments.source, reader, arguments.dest, writer)
     # One URL may well name different places in stores that are set up differently.
     is_one_store = _server(arguments.source_option) == _server(arguments.dest_option)
-    is_one_store = is_one_store or not arguments.source.lower().startswith(("s3://", "s3a://", "s3n://"))
+    is_one_store = is_one_store or not is_s3(arguments.source)
     if is_one_store and copy.would_copy_into_itself():
         raise UsageError(f"{without_secrets(arguments.dest)}: is the source, or lies inside it")
 

@@ -16,6 +16,7 @@ from stoker._doctor import data, examine
 from stoker._doctor.finding import Finding
 from stoker._doctor.machine import PATIENCE_SECONDS, Machine, within
 from stoker._doctor.workload import MARGINS, Workload
+from stoker._locations import local_path
 from stoker._wording import byte_size, counted
 from stoker.cli import pipeline, values
 from stoker.cli.feed import endless
@@ -106,7 +107,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
 
 
 def _place(machine: Machine, location: str) -> str:
-    if (path := data.local_path(location)) is None:
+    if (path := local_path(location)) is None:
         return location
     if machine.root:
         return os.path.abspath(path)

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from stoker import _core
 from stoker._arguments import byte_count
 from stoker._errors import Error
+from stoker._locations import is_remote
 from stoker._wording import byte_size, counted
 from stoker.cli.outcome import JobError, Outcome, UsageError
 from stoker.cli.stores import add_store_option, stopping_gently, storage_from
@@ -53,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Outcome:
-    if "://" not in arguments.url or arguments.url.lower().startswith("file://"):
+    if not is_remote(arguments.url):
         raise UsageError(f"{arguments.url}: is no URL of a store; a local folder needs only `mount --bind`")
     if not arguments.dir:
         raise UsageError("DIR may not be empty")

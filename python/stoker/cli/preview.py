@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import stoker as sk
-from stoker.cli import pipeline, png
+from stoker._core import without_secrets
+from stoker.cli import files, pipeline, png
 from stoker.cli.outcome import JobError, Outcome, UsageError
 from stoker.cli.progress import Progress
 from stoker.cli.strips import GAP, SHEET_WIDTH, NotPictures, Pictures, Strip, strips_of
@@ -30,18 +31,18 @@ def run(arguments: argparse.Namespace) -> Outcome:
     output: Path = arguments.output
     if output.suffix.lower() != ".png":
         raise UsageError(f"{output}: the sheet is a PNG, so --output must end in .png")
-    if not output.parent.is_dir():
-        raise UsageError(f"{output}: there is no folder {output.parent}")
+    files.check_destination(output)
     if arguments.samples < 1:
         raise UsageError(f"--samples must be at least 1, not {arguments.samples}")
 
+    subject = without_secrets(arguments.pipeline)
     strips: list[Strip] = []
     left_out: dict[str, str] = {}
     done = 0
     with pipeline.resolve(arguments.pipeline)() as loader, Progress() as progress:
         names = [name for name, field in loader.fields.items() if isinstance(field, Pictures)]
         if not names:
-            raise JobError(f"{arguments.pipeline}: the loader has no Video or Image field to show")
+            raise JobError(f"{subject}: the loader has no Video or Image field to show")
         progress.show(0, "waiting for the first batch")
         for sample in itertools.islice(_samples(loader), arguments.samples):
             for name in names:
@@ -53,17 +54,15 @@ def run(arguments: argparse.Namespace) -> Outcome:
             progress.show(done / arguments.samples, f"{done} samples")
     notes = [f"{name!r} cannot be drawn after map or collate: {why}" for name, why in left_out.items()]
     if not done:
-        raise JobError(f"{arguments.pipeline}: a whole epoch gave no samples")
+        raise JobError(f"{subject}: a whole epoch gave no samples")
     if not strips:
         why = "; ".join(notes) or "the samples' lists are empty"
-        raise JobError(f"{arguments.pipeline}: there is nothing to show: {why}")
+        raise JobError(f"{subject}: there is nothing to show: {why}")
 
     corners = _lay_out(strips)
     sheet = _draw(strips, corners)
-    try:
-        output.write_bytes(png.encode(sheet))
-    except OSError as error:
-        raise JobError(f"{output}: {error.strerror}") from error
+    with files.replacing(output) as file:
+        file.write(png.encode(sheet))
     height, width, _ = sheet.shape
     clips = [s.facts | {"top": top, "left": left} for s, (top, left) in zip(strips, corners, strict=True)]
     facts = {"output": str(output), "height": height, "width": width, "clips": clips, "left_out": left_out}

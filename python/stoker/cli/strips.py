@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import stoker as sk
+from stoker._core import without_secrets
 
 SHEET_WIDTH = 4096
 GAP = 4
@@ -60,7 +61,7 @@ def strips_of(loader: sk.Loader, batch: Any, info: sk.BatchInfo, index: int, nam
                 "row": row,
                 "item": item if is_list else None,
                 "view": view if has_views else None,
-                "path": loader.data.locate(row, field.column, item),
+                "path": without_secrets(loader.data.locate(row, field.column, item)),
                 "frames": numbers.tolist(),
                 "shown": numbers[shown].tolist() if len(numbers) == len(pictures) else None,
                 "box": box[at].tolist(),

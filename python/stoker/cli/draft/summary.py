@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import stoker as sk
+from stoker._locations import is_url
+from stoker._media_names import kind_of_file
 from stoker._pipeline.filters import items_of, kind_of_cells, place_of
 from stoker._pipeline.scalars import suggestion
 from stoker._wording import counted
@@ -87,7 +89,8 @@ def summarize(data: sk.Dataset, media: Sequence[str] | None, with_values: bool) 
         except sk.DataError as error:
             failures.append(f"none of the files tried in the column {name!r} can be read: {error}")
             if media or name == "path":
-                raise JobError(failures[-1]) from None
+                hint = "" if media else " (--root says where they are, and --media names another column)"
+                raise JobError(failures[-1] + hint) from None
     if failures and not found:
         raise JobError(failures[0])
     return Summary(
@@ -105,14 +108,14 @@ def _likely_media(rows: sk.Dataset) -> list[str]:
             near.append(name)
         elif kind == "text":
             texts = [text for text in items_of(cells) if text]
-            files = [text for text in texts if "." in text and defaults._kind_named(text.partition("?")[0])]
+            files = [text for text in texts if kind_of_file(text)]
             if 2 * len(files) > len(texts):
-                (far if any("://" in text for text in files) else near).append(name)
+                (far if any(map(is_url, files)) else near).append(name)
     return near or far
 
 
 def _media_column(rows: sk.Dataset, name: str) -> Column:
-    kind, is_list = defaults._kind_of(rows, name), rows._native.column(name).is_list()
+    kind, is_list = defaults.kind_of_media(rows, name), rows._native.column(name).is_list()
     if kind == "tensor":
         return _tensor_column(rows, name, is_list)
     probed = rows.probe(name)

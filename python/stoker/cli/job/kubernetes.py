@@ -13,6 +13,8 @@ import yaml
 
 from stoker import __version__
 from stoker._core import without_secrets
+from stoker._locations import is_remote, is_s3
+from stoker._storage import PLACE_VARIABLES
 from stoker.cli import files
 from stoker.cli.html import visible
 from stoker.cli.job import argo, manifests, program, sizing, stores
@@ -24,7 +26,6 @@ from stoker.cli.job.preflight import Finding, Preflight
 from stoker.cli.job.yaml_text import Block, document
 from stoker.cli.outcome import JobError, Outcome, UsageError
 
-_PLACE_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_REGION", "AWS_DEFAULT_REGION")
 _SECRET_NAME = re.compile(r"(SECRET|PASSWORD|PASSWD|TOKEN|(^|[_.]|API|ACCESS)KEY)(_ID)?$", re.IGNORECASE)
 _DRIVER_CAPABILITIES = {"NVIDIA_DRIVER_CAPABILITIES": "compute,utility,video"}
 _OWN_PATHS = ("/stoker", "/dev/shm")
@@ -169,8 +170,8 @@ class _Plan:
     def _training(self) -> Training:
         arguments, pipeline = self._arguments, self._pipeline
         ranks = arguments.ranks_per_node or max(arguments.gpus, 1)
-        is_remote = any(stores.is_remote(location) for location, _ in self._media)
-        requests = sizing.requests_for(pipeline, self._measured, ranks, arguments.step_ms, is_remote)
+        is_fetched = any(is_remote(location) for location, _ in self._media)
+        requests = sizing.requests_for(pipeline, self._measured, ranks, arguments.step_ms, is_fetched)
         given = {"cores": arguments.cpu, "memory_bytes": arguments.memory, "cache_bytes": arguments.cache}
         requests = dataclasses.replace(
             requests, **{name: own for name, own in given.items() if own is not None}
@@ -185,7 +186,7 @@ class _Plan:
             requests.cache_bytes,
         )
         secrets = dict.fromkeys(arguments.secret, False)
-        if not secrets and any(map(stores.is_remote, self._locations)):
+        if not secrets and any(map(is_remote, self._locations)):
             secrets = {manifests.DEFAULT_SECRET: not pipeline.keys}
         return Training(
             name=self._name,
@@ -261,9 +262,10 @@ class _Plan:
         given = dict(setting.split("=", 1) for setting in self._arguments.env)
         if self._pipeline.file.uses_nvdec:  # Without `video`, a container gets no libnvcuvid.
             given = _DRIVER_CAPABILITIES | given
-        if not any(map(stores.is_s3, self._locations)):
+        if not any(map(is_s3, self._locations)):
             return given
-        names = _PLACE_VARIABLES[2:] if stores.endpoint_in(given) else _PLACE_VARIABLES
+        endpoints = () if stores.endpoint_in(given) else PLACE_VARIABLES["endpoint"]
+        names = (*endpoints, *PLACE_VARIABLES["region"])
         found = {name: without_secrets(os.environ[name]) for name in names if os.environ.get(name)}
         return found | given
 
@@ -279,7 +281,7 @@ class _Plan:
                 f"pods see {unmounted[0]} only if the image has it; mount it with --claim CLAIM:PATH"
             )
         usual = stores.endpoint_in(self._environment)
-        for endpoint in {own or usual for at, own in self._source_media + self._media if stores.is_s3(at)}:
+        for endpoint in {own or usual for at, own in self._source_media + self._media if is_s3(at)}:
             if endpoint and urlsplit(endpoint).hostname in ("localhost", "127.0.0.1", "::1"):
                 notes.append(f"in a pod, {endpoint} is the pod itself; give --env AWS_ENDPOINT_URL=URL")
         if not self._dest and any(condition.probe for condition in pipeline.file.filter):

@@ -14,16 +14,12 @@ from stoker._core import without_secrets
 from stoker._pipeline import filters
 from stoker._pipeline.document import Entries, Items, Node, Scalar
 from stoker._pipeline.file import PipelineFile
+from stoker._storage import KEY_VARIABLES
 from stoker.cli import pipeline as pipeline_argument
 from stoker.cli.job import MOST_NAME_LETTERS
 from stoker.cli.job.yaml_text import Bare
 from stoker.cli.outcome import JobError, UsageError
 
-KEY_VARIABLES = {
-    "access_key": "AWS_ACCESS_KEY_ID",
-    "secret_key": "AWS_SECRET_ACCESS_KEY",
-    "session_token": "AWS_SESSION_TOKEN",
-}
 _SECRET_OPTION = re.compile("auth|cookie|key|secret|token|password|credential|connection_string|sig", re.I)
 _MOST_ROWS_PROBED = 256
 _SHORTEST_SECRET = 8

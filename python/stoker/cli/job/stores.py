@@ -13,20 +13,13 @@ import numpy as np
 
 import stoker as sk
 from stoker._core import without_secrets
+from stoker._locations import absolute, is_s3, is_url, local_path
+from stoker._storage import PLACE_VARIABLES
 from stoker.cli.job.portable import Portable
 from stoker.cli.outcome import UsageError
 from stoker.cli.stores import storage_from
 
 _ROWS_SAMPLED = 64
-_S3 = ("s3", "s3a", "s3n")
-
-
-def is_remote(location: str) -> bool:
-    return "://" in location and not location.startswith("file://")
-
-
-def is_s3(location: str) -> bool:
-    return is_remote(location) and location.partition("://")[0].lower() in _S3
 
 
 def volume_file_of(location: str) -> str | None:
@@ -50,20 +43,19 @@ def behind(locations: Iterable[str]) -> list[str]:
 def _nodes_of(file: str) -> list[str]:
     try:
         nodes = [node["location"] for node in json.loads(Path(file).read_bytes())["nodes"]]
-        return [node if "://" in node else os.path.join(os.path.dirname(file), node) for node in nodes]
+        return [node if is_url(node) else os.path.join(os.path.dirname(file), node) for node in nodes]
     except (OSError, ValueError, KeyError, TypeError):
         return [f"volume://{file}"]  # They may be anywhere.
 
 
 def endpoint_in(variables: Mapping[str, str]) -> str | None:
-    return variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL")
+    return next(filter(None, map(variables.get, PLACE_VARIABLES["endpoint"])), None)
 
 
 def store_of(location: str, endpoint: str | None, volumes: Mapping[str, str]) -> str | None:
     """A server of one's own is one store. On AWS each bucket is. A path is on a claim, or in the image."""
-    if not is_remote(location):
-        path = PurePosixPath(location.removeprefix("file://"))
-        mount = max(filter(path.is_relative_to, volumes), key=len, default=None)
+    if (path := local_path(location)) is not None:
+        mount = max(filter(PurePosixPath(path).is_relative_to, volumes), key=len, default=None)
         return mount and f"claim/{volumes[mount]}"
     scheme, _, rest = without_secrets(location).partition("://")
     if file := volume_file_of(location):
@@ -100,7 +92,7 @@ def destination(dest: str) -> str:
         raise UsageError("DEST is empty")
     if without_secrets(dest) != dest:
         raise UsageError(f"{without_secrets(dest)}: a job may hold no password or query")
-    return dest if "://" in dest else os.path.abspath(dest)
+    return absolute(dest)
 
 
 def storage_of_destination(pipeline: Portable, settings: list[str]) -> dict[str, Any]:

@@ -16,7 +16,8 @@ import numpy as np
 
 import stoker as sk
 from stoker._core import without_secrets
-from stoker._tables import MEDIA_NAME
+from stoker._locations import absolute, local_path
+from stoker._media_names import MEDIA_NAME
 from stoker.cli import defaults, files, html, pipeline
 from stoker.cli.outcome import JobError, Outcome, UsageError
 from stoker.cli.progress import Progress
@@ -144,12 +145,10 @@ def _inputs(source: str) -> Iterator[str]:
 
 
 def _would_change(source: str, output: Path) -> bool:
-    source = re.sub(r"^file://(localhost)?", "", source)
+    source = local_path(source) or source
     if os.path.isdir(source):
         # These would be taken for a part of the folder's data.
-        is_data = re.search(
-            rf"^metadata\.|\.parquet$|{MEDIA_NAME.removeprefix('(?i)')}", output.name, re.IGNORECASE
-        )
+        is_data = re.search(r"(?i)^metadata\.|\.parquet$", output.name) or re.search(MEDIA_NAME, output.name)
         return bool(is_data) and Path(source).resolve() in output.resolve().parents
     if os.path.exists(source):
         return output.exists() and (output.samefile(source) or bool(re.search(MEDIA_NAME, output.name)))
@@ -169,7 +168,7 @@ def _open(source: str, arguments: argparse.Namespace, start: str | None = None) 
     if not len(data):
         raise JobError(f"{without_secrets(source)}: has no rows")
     try:
-        column = arguments.column or (read[0].column if read else defaults._media_column(data, source))
+        column = arguments.column or (read[0].column if read else defaults.media_column(data, source))
     except JobError:
         raise UsageError(
             f"{without_secrets(source)}: say with --column which of {data.columns} holds the media"
@@ -178,7 +177,7 @@ def _open(source: str, arguments: argparse.Namespace, start: str | None = None) 
     starts = (column_named(data, each.name.lower()) for each in of_column if isinstance(each, sk.Col))
     start = start or next(starts, None)
     try:
-        return Split(source if "://" in source else os.path.abspath(source), data, column, start)
+        return Split(absolute(source), data, column, start)
     except ValueError as error:
         raise UsageError(f"{without_secrets(source)}: {error}") from None
 

@@ -13,7 +13,8 @@ import numpy as np
 
 import stoker as sk
 from stoker import _core
-from stoker._tables import MEDIA_NAME
+from stoker._locations import is_url
+from stoker._media_names import MEDIA_NAME
 from stoker.cli import files
 from stoker.cli.outcome import JobError, UsageError
 from stoker.cli.scan import sheets
@@ -141,7 +142,7 @@ class _OtherColumn:
 
     def _is_there(self, text: str, row: int, item: int) -> bool:
         place = _place(self._data, row, self._name, item)
-        if "://" in place:
+        if is_url(place):
             return bool(re.search(MEDIA_NAME, place.partition("?")[0]))
         if os.path.isdir(place):
             return self._folders_count and "/" in text.replace("\\", "/").strip("/")
@@ -160,7 +161,7 @@ class _Mover:
 
     def __init__(self, data: sk.Dataset, column: str, folder: str) -> None:
         self._data, self._column, self._sources, self._roots = data, column, data.sources, data.roots
-        self._prefixes = [None if "://" in root else _prefix(root, folder) for root in self._roots]
+        self._prefixes = [None if is_url(root) else _prefix(root, folder) for root in self._roots]
 
     def __call__(self, text: str, row: int, item: int) -> str:
         source = int(self._sources[row])

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import stoker as sk
-from stoker._tables import MEDIA_NAME
+from stoker._locations import is_url
+from stoker._media_names import MEDIA_NAME
 from stoker.cli.scan.survey import COLUMN, UNKNOWN, WHOLLY, Indices, Survey, first_equal
 
 _SIGNATURE_BYTES = 48
@@ -60,7 +61,7 @@ def first_spellings(survey: Survey, same_bytes: Indices) -> Indices:
     for file in np.flatnonzero(np.bincount(groups)[groups] > 1).tolist():
         place = survey.files.locate(file, COLUMN)
         unsigned = place.partition("?")[0]
-        if "://" in place and re.search(MEDIA_NAME, unsigned):  # Each row may have a signature of its own.
+        if is_url(place) and re.search(MEDIA_NAME, unsigned):  # Each row may have a signature of its own.
             place = unsigned
         first[file] = seen.setdefault((groups[file], os.path.normpath(place)), file)
     return first
