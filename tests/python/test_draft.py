@@ -29,6 +29,7 @@ from stoker.cli.draft import endpoint, prompt, scope, text
 
 KEY = "sk-0123456789abcdef"
 RESIZE = {"type": "Resize", "size": [12, 16]}
+HUGE = {"type": "Resize", "size": [16000, 16000]}
 VIDEO = {"type": "Video", "column": "path", "frames": {"type": "Clip", "n": 4, "fps": 8}, "ops": [RESIZE]}
 GOOD = {
     "fields": {"video": VIDEO, "label": "label"},
@@ -164,8 +165,12 @@ def test_an_answer_is_found_among_other_words(ask, answer):
         (GOOD | {"filter": [{"probe": "duration", "min": 60}]}, "none meets: the duration is at least 60 s"),
         (
             GOOD | {"order": {"type": "Buckets", "by": "label", "batch_size": {"0": 2}}},
-            "no entry for the bucket",
+            "no entry for some bucket",
         ),
+        (GOOD | {"order": {"type": "Buckets", "by": ["path", "origin"], "batch_size": {"a": 2}}}, "no entry"),
+        (GOOD | {"order": {"type": "Buckets", "by": "path", "batch_size": {"0.mp4": -1}}}, "each batch size"),
+        # There is one for each row before the probe, and not after it.
+        (GOOD | {"order": {"type": "Shuffle", "weights": [1] * 9}}, "9 weights, but the dataset has 6 rows"),
         (GOOD | {"pack": {"quality": 90}}, "from 30 to 60"),
         # These show only when it runs.
         (with_video(ops=[]), "shape"),
@@ -177,6 +182,8 @@ def test_an_answer_is_found_among_other_words(ask, answer):
             with_video(frames={"type": "Clip", "n": 900}, ops=[{"type": "Resize", "size": [9000] * 2}]),
             "219 GB",
         ),
+        (with_video(ops=[HUGE, {"type": "ColorJitter", "hue": 0.1}, RESIZE]), "3.07 GB"),
+        ({"fields": {"a": VIDEO, "b": VIDEO | {"frames": None, "like": "a", "ops": [HUGE]}}}, "3.07 GB"),
         # These are beyond a draft's reach.
         (GOOD | {"data": "other.csv"}, "cannot have 'data'"),
         (GOOD | {"cache": {"path": "cache", "size": "1GB"}}, "cannot have 'cache'"),
@@ -388,6 +395,37 @@ def test_the_explanation_leaves_no_argument_out(ask):
     assert facts["batch"]["a"]["shape"] == list(batch["a"].shape) and facts["batch"]["c"]["list"]
 
 
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"order": {"type": "Buckets", "by": "label", "batch_size": 2}}, "epoch.\n  Batches: 2 to a batch"),
+        (
+            {"order": {"type": "Buckets", "by": "label", "batch_size": {"0": 2, "1": 0}, "shuffle": False}},
+            "not shuffled.\n  Batches: sized by bucket (2 for 0, none for 1)",
+        ),
+        ({"on_error": "skip", "max_errors": 0.25}, "until more than 25% of the rows"),
+        (with_video(ops=[RESIZE, {"type": "ColorJitter"}]), "colours left as they are"),
+        ({"batch_size": 7, "drop_last": True}, "Note: With drop_last, so few rows give no batch"),
+    ],
+)
+def test_the_explanation_says_what_will_happen(ask, changes, words):
+    status, printed, _ = ask(GOOD | changes, options=["--attempts", 1])
+    assert status == 0 and words in printed
+    assert ("no batch" in printed) == (len(sk.load_pipeline("pipeline.yaml")) == 0)
+
+
+def test_a_probe_of_another_column_is_told_apart(ask, data):
+    Path("a.csv").write_text(f"path,mask\n{data.parent}/1.mp4,{data.parent}/0.mp4\n")
+    answer = {"fields": {"video": VIDEO}, "filter": [{"probe": "duration", "max": 1, "column": "mask"}]}
+    assert "the duration is at most 1 s (of mask)" in ask(answer, source="a.csv")[1]
+
+
+def test_a_path_that_yaml_cannot_hold_is_not_held_against_the_model(ask, data):
+    os.symlink(data.parent, folder := os.fsdecode(b"caf\xe9"))
+    status, printed, requests = ask(GOOD, source=f"{folder}/clips.csv")
+    assert (status, requests) == (2, []) and "not UTF-8" in printed
+
+
 def test_shapes_that_vary_are_pointed_out_where_the_trial_did_not_mix_them(ask):
     status, printed, _ = ask(with_video(ops=[]) | {"batch_size": 1}, options=["--attempts", 1])
     assert status == 0 and "[1, 4, 3, varying, varying]" in printed and "differ in shape" in printed
@@ -404,6 +442,24 @@ def test_bad_files_are_not_held_against_the_model(ask, data):
     assert len(sk.load_pipeline("pipeline.yaml").data) == 8
     status, printed, requests = ask(GOOD, source=data, options=["--root", ".", "--force"])
     assert (status, requests) == (1, []) and "none of the files tried" in printed
+
+
+def test_a_bad_tensor_does_not_cost_the_starter():
+    os.mkdir("set")
+    np.save("set/0.npy", np.zeros(3))
+    Path("set/1.npy").write_bytes(b"broken")
+    status, printed = draft("--data", "set")
+    assert status == 0 and "1 of 2 files tried cannot be read, and will stop the run. Add on_error" in printed
+
+
+def test_a_starter_suits_rarer_suffixes_clashing_names_and_lists_of_labels(data):
+    shutil.copy(data.parent / "0.mp4", "a.m4v")
+    rows = [{"path": "a.m4v", "video": "a.m4v", "label": labels} for labels in ([1, 2], [3])]
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert draft("--data", "a.jsonl")[0] == 0
+    batch = next(iter(sk.load_pipeline("pipeline.yaml", shuffle=False)))
+    assert batch["path"].shape == batch["video"].shape == (2, 16, 3, 224, 224)
+    assert list(map(list, batch["label"])) == [[1, 2], [3]]
 
 
 def make_set(kind, data):

@@ -74,7 +74,7 @@ class Inspection:
             if wanted.shape is not None and not _fits([0], wanted.shape[:1]):
                 self._fault(name, "shape", f"is empty, not {json.dumps(wanted.shape)}", row)
             return
-        dtype, shape, numbers = _contents(member)
+        dtype, shape, numbers = contents_of(member)
         self._values[name].add(dtype, shape, numbers)
         if wanted.dtype not in (None, dtype):
             self._fault(name, "dtype", f"is {dtype}, not {wanted.dtype}", row)
@@ -206,12 +206,12 @@ def _named_values(batch: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         yield name or "0", batch
 
 
-def _contents(member: Any) -> tuple[str, list[int], NDArray[Any] | None]:
+def contents_of(member: Any) -> tuple[str, list[int], NDArray[Any] | None]:
     """Its dtype, its shape, and its elements if they are numbers."""
     if isinstance(member, str | bytes):
         return "str" if isinstance(member, str) else "bytes", [], None
     if isinstance(member, list | tuple):
-        parts = [_contents(part) for part in member]
+        parts = [contents_of(part) for part in member]
         dtypes = "|".join(dict.fromkeys(dtype for dtype, _, _ in parts)) or "list"
         inner = parts[0][1] if parts and all(shape == parts[0][1] for _, shape, _ in parts) else []
         numbers = [own.ravel() for _, _, own in parts if own is not None]

@@ -13,6 +13,7 @@ from typing import Any
 
 import stoker as sk
 from stoker._core import without_secrets
+from stoker._locations import is_url
 from stoker._wording import counted
 from stoker.cli.draft import KEY_VARIABLE, explain, prompt
 from stoker.cli.draft.endpoint import Endpoint
@@ -28,6 +29,7 @@ from stoker.cli.progress import Progress
 from stoker.cli.stores import options_from
 
 _LONGEST_ANSWER_REPEATED = 4000
+_CUT_SHORT = "the answer did not end"
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
             try:
                 draft: _Draft | None = tried(remarks, "\n" + starter(summary), {})
             except Rejection as rejection:
-                raise JobError(f"the usual pipeline does not run on this data: {rejection}") from None
+                cause = rejection.__cause__ or rejection  # With the file's name, which a model is not told.
+                raise JobError(f"the usual pipeline does not run on this data: {cause}") from None
         else:
             facts["model"] = arguments.model or endpoint.only_model()
             draft = _ask(endpoint, summary, arguments, tried, facts, progress)
@@ -75,7 +78,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
         return _failure(facts)
     with replacing(arguments.output, only_new=not arguments.force) as file:
         file.write(draft.text.encode())
-    if without_secrets(arguments.data) != arguments.data:
+    places = [arguments.data, arguments.root, options_from(arguments.source_option).get("endpoint")]
+    if any(without_secrets(place) != place for place in filter(None, places)):
         draft.notes.append("The file holds the data's URL as given, with its password or query.")
     return _success(facts | {"output": str(arguments.output)}, draft, summary)
 
@@ -124,11 +128,15 @@ def _open(arguments: argparse.Namespace) -> tuple[sk.Dataset, str]:
         options["root"] = _seen_from(arguments.output, arguments.root)
     if bundle := options.get("storage", {}).get("ca_bundle"):
         options["storage"]["ca_bundle"] = os.path.abspath(bundle)
+    if re.search("[\ud800-\udfff]", json.dumps([source, options], ensure_ascii=False)):
+        raise UsageError(
+            "a pipeline file is Unicode, and the data's path is not UTF-8; rename it, or link to it"
+        )
     return data, block({"version": 1, "data": {"source": source, **options} if options else source})
 
 
 def _seen_from(output: Path, path: str) -> str:
-    if os.path.isabs(path) or re.match(r"[a-zA-Z][a-zA-Z0-9+.-]*://", path):
+    if os.path.isabs(path) or is_url(path):
         return path
     # `..` leads up from where a folder really is, and not from a link to it.
     head, climb, rest = f"/{path}/".rpartition("/../")
@@ -155,7 +163,7 @@ def _ask(
         facts["attempts"].append(record := {"answer": answer.text, "error": None})
         try:
             if answer.is_cut_short:
-                raise Rejection(f"the answer did not end within {arguments.max_tokens:,} tokens")
+                raise Rejection(f"{_CUT_SHORT} within {arguments.max_tokens:,} tokens")
             settings = settings_in(answer.text)
             return tried(remarks, block(settings), settings)
         except Rejection as rejection:
@@ -170,9 +178,9 @@ def _failure(facts: dict[str, Any]) -> Outcome:
     lines = [f"Nothing was written: {printable(facts['model'])} gave no valid pipeline in {count}."]
     lines += [f"  {number}. {own['error']}" for number, own in enumerate(attempts, 1)]
     lines.append(f"Its last answer: {shortened(attempts[-1]['answer']) or '(nothing)'}")
-    lines.append(
-        "Try other words or a stronger model; or leave out the description, and edit a starter file."
-    )
+    was_cut = any(own["error"].startswith(_CUT_SHORT) for own in attempts)
+    remedy = "more --max-tokens, other words" if was_cut else "other words"
+    lines.append(f"Try {remedy} or a stronger model; or leave out the description, and edit a starter file.")
     return Outcome(facts, "\n".join(lines), failed=True)
 
 

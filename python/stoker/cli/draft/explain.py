@@ -30,25 +30,37 @@ def explain(trial: Trial, rows: int) -> list[str]:
     lines = [_rows(trial, rows)]
     lines += [f"{name}: {_field(own)}." for name, own in file.fields.items()]
     lines.append(f"Order: {_order(file)}.")
-    batches = [f"{file.option('batch_size'):,} to a batch, as {file.framework} arrays"]
+    batches = [f"{_how_many(_batch_size(file))}, as {file.framework} arrays"]
     batches += ["an incomplete last batch is dropped"] * file.option("drop_last")
     if collate := file.option("collate"):
         batches.append(f"collated by {inline(collate)}")
-    lines.append(f"Batches: {'; '.join(batches)}. A file that fails {_ON_ERROR[file.option('on_error')]}.")
+    fate = _ON_ERROR[file.option("on_error")]
+    if file.option("on_error") != "raise":
+        fate += f", until more than {100 * file.option('max_errors'):g}% of the rows, and ten, have failed"
+    lines.append(f"Batches: {'; '.join(batches)}. A file that fails {fate}.")
     if file.pack:
         settings = ", ".join(f"{name.replace('_', ' ').strip()} {own}" for name, own in file.pack.items())
         lines.append(f"Packing, when asked for: {settings}.")
     return list(map(printable, lines))
 
 
+def _batch_size(file: PipelineFile) -> Any:
+    order = file.option("order")
+    return (isinstance(order, sk.Buckets) and order.batch_size) or file.option("batch_size")
+
+
+def _how_many(size: Any) -> str:
+    if isinstance(size, int):
+        return f"{size:,} to a batch"
+    # Each key is there once for each way of reading it.
+    listed = {key: own for key, own in size.items() if isinstance(key, tuple)} or size
+    each = {_shown(key).casefold(): f"{own or 'none'} for {_shown(key)}" for key, own in listed.items()}
+    return f"sized by bucket ({', '.join(each.values())})"
+
+
 def batch_shapes(trial: Trial) -> dict[str, dict[str, Any]]:
     """A length is None where it varied, or depends on the bucket."""
-    order = trial.file.option("order")
-    size = (
-        order.batch_size
-        if isinstance(order, sk.Buckets) and order.batch_size
-        else trial.file.option("batch_size")
-    )
+    size = _batch_size(trial.file)
 
     def facts(value: Value) -> dict[str, Any]:
         lengths = [own[0] if len(set(own)) == 1 else None for own in zip(*value.shapes, strict=False)]
@@ -61,10 +73,11 @@ def batch_shapes(trial: Trial) -> dict[str, dict[str, Any]]:
 def notes(trial: Trial, description: str, settings: dict[str, Any]) -> list[str]:
     """What deserves a second look."""
     found = list(trial.notes)
+    has_tensors = any(isinstance(field, sk.Tensor) for field in trial.file.fields.values())
     if trial.unreadable and trial.file.option("on_error") == "raise":
         found.append(
             f"{trial.unreadable} of {trial.passed} files tried cannot be read, and will stop the run. "
-            "Add {probe: readable} to the filter, or on_error: skip."
+            f"Add {'' if has_tensors else '{probe: readable} to the filter, or '}on_error: skip."
         )
     collate = trial.file.option("collate")
     for name, value in trial.values.items():
@@ -91,7 +104,12 @@ def _rows(trial: Trial, rows: int) -> str:
     else:
         estimate = float(f"{trial.rows_left * trial.passed / trial.probed:.2g}")
         count = f"about {min(estimate, trial.rows_left):,.0f} of {rows:,}, to judge by {trial.probed:,} files"
-    return f"Rows: those where {', and '.join(map(str, conditions))}. That is {count}."
+    probed = {own.column for own in conditions if own.probe}
+    read = {field.column for field in trial.file.fields.values() if not isinstance(field, str)}
+    words = [
+        f"{own} (of {own.column})" if own.probe and len(probed | read) > 1 else str(own) for own in conditions
+    ]
+    return f"Rows: those where {', and '.join(words)}. That is {count}."
 
 
 def _shown(value: Any) -> str:
@@ -154,6 +172,8 @@ def _op(op: Any) -> str:
             return f"mirrored with probability {_shown(op.p)}"
         case sk.Box():
             return f"cropped to the top, left, height and width {_shown(op.box)}"
+    if op == sk.ColorJitter():
+        return "colours left as they are, since ColorJitter has no amounts"
     return _with_rest("colours varied at random", op)
 
 
@@ -182,7 +202,8 @@ def _order(file: PipelineFile) -> str:
         return f"the data's own, not shuffled{seed}"
     if isinstance(order, sk.Buckets):
         words = f"each batch holds rows with the same {' and '.join(order.by)}"  # type: ignore[arg-type]
-        return _with_rest(words, order, "by") + seed
+        words += ", shuffled for each epoch" if order.shuffle else ", not shuffled"
+        return _with_rest(words, order, "by", "batch_size", "shuffle") + seed
     words = "shuffled for each epoch"
     if order.balance:
         words += f", so that each {order.balance} is drawn equally often"

@@ -33,19 +33,24 @@ frames: {type: Clip, n: 16, stride: 4}
 
 def starter(summary: Summary) -> str:
     """All that follows `data`. A line that is commented out with no space works once its # is removed."""
-    media = summary.media
-    return "\n".join(filter(None, [_fields(summary), _filter(summary), _order(summary), _batches(media)]))
+    return "\n".join(filter(None, [_fields(summary), _filter(summary), _order(summary), _batches(summary)]))
 
 
 def _off(text: str) -> str:
     return textwrap.indent(text, "#")
 
 
+def _delivered(summary: Summary) -> list[Column]:
+    """The columns without files that are fields from the start."""
+    plain = [column for column in summary.columns if not column.is_media]
+    targets = _TARGETS if any(column.name.lower() == "label" for column in plain) else (*_TARGETS, "class")
+    return [column for column in plain if column.name.lower() in targets or not summary.media]
+
+
 def _fields(summary: Summary) -> str:
     media = summary.media
-    plain = [column.name for column in summary.columns if not column.is_media]
     text = ""
-    taken = set(plain)
+    taken = {column.name for column in summary.columns}
     for column in media:
         name = column.name if column.name != "path" or column.kind in taken else column.kind
         body = block({"type": column.kind.title(), "column": column.name}) + _BODIES[column.kind]
@@ -55,10 +60,10 @@ def _fields(summary: Summary) -> str:
         if column.has_sound and "sound" not in taken and column is media[0]:
             sound = {"type": "Audio", "column": column.name, "rate": 16000, "channels": 1, "like": name}
             text += _off(f"sound: {inline(sound)}\n")
-    targets = _TARGETS if "label" in map(str.lower, plain) else (*_TARGETS, "class")
-    for name in plain:
-        line = block({name: name})
-        text += line if name.lower() in targets or not media else _off(line)
+    delivered = _delivered(summary)
+    for column in (column for column in summary.columns if not column.is_media):
+        line = block({column.name: column.name})
+        text += line if column in delivered else _off(line)
     return "# What each sample holds.\nfields:\n" + textwrap.indent(text, "  ")
 
 
@@ -88,11 +93,14 @@ def _order(summary: Summary) -> str:
     return "order:\n" + textwrap.indent(f"type: Shuffle\n{balance}", "  ")
 
 
-def _batches(media: list[Column]) -> str:
+def _batches(summary: Summary) -> str:
+    media = summary.media
     kinds = {column.kind for column in media}
     text = f"batch_size: {64 if kinds == {'image'} else 8}  # For each rank.\n"
     if not media or any(column.kind == "tensor" or column.is_list for column in media):
         text += "collate: list  # Where samples have one shape, stack gives arrays.\n"
+    elif lists := {column.name: "list" for column in _delivered(summary) if column.is_list}:
+        text += f"collate: {inline(lists)}  # Where they have one length, stack gives arrays.\n"
     text += _off("framework: torch\non_error: skip  # Leaves out a sample whose file fails, and goes on.\n")
     if kinds & {"video", "image"}:
         text += "\n# For `stoker pack` and `stoker job`, which make the data cheap to train on.\n"

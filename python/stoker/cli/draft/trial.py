@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,14 +11,16 @@ from typing import Any
 import numpy as np
 
 import stoker as sk
+from stoker import _core
 from stoker._pipeline import filters
 from stoker._pipeline.file import PipelineFile
 from stoker._pipeline.scalars import nearest
 from stoker._wording import byte_size
 from stoker.cli import pipeline
-from stoker.cli.check.batches import _contents
+from stoker.cli.check.batches import contents_of
 from stoker.cli.draft.scope import Rejection, check_media
 from stoker.cli.draft.summary import FILES_LOOKED_AT, Summary, spread
+from stoker.cli.scan.survey import COLUMN, Indices, Split
 
 _ROWS = 8
 _MOST_FILES_SEARCHED = 1024
@@ -61,15 +64,32 @@ def try_out(text: str, path: Path, data: sk.Dataset, summary: Summary) -> Trial:
         filters.check_columns(data, file.filter)
         notes = list(_absent_values(file, data, summary))
         left = filters.filtered(data, [condition for condition in file.filter if not condition.probe])
-        with file.loader(data=left, **_one_rank(file)) as loader:
-            len(loader)  # Some faults of an order show only with all the rows.
+        steps = _steps(file, left)
         trial = Trial(file, len(left), notes=notes)
-        _run(trial, _rows_for(trial, left))
+        kept = _probed(trial, left)
+        if trial.passed < trial.probed:  # As many rows as the probes would leave.
+            share = spread(len(left), round(len(left) * trial.passed / trial.probed))
+            steps = _steps(file, kept if trial.probed == len(left) else left.take(share))
+        if not steps and file.option("drop_last"):
+            notes.append("With drop_last, so few rows give no batch at all.")
+        _run(trial, _rows_for(trial, kept))
         return trial
     except (sk.PipelineError, sk.DataError, filters.Misfit) as error:
-        raise Rejection(error.reason) from None
+        raise Rejection(_without_cells(error.reason)) from None
     except (ValueError, TypeError, IndexError, OverflowError, MemoryError, ImportError) as error:
-        raise Rejection(str(error)) from None
+        raise Rejection(_without_cells(str(error))) from None
+
+
+def _without_cells(message: str) -> str:
+    """A bucket may be made of any column, also of paths, signed URLs or captions."""
+    message = re.sub(r"(?s)for the bucket .*", "for some bucket", message)
+    return re.sub(r"(?s)the batch size of \{.*\}", "each batch size", message)
+
+
+def _steps(file: PipelineFile, rows: sk.Dataset) -> int:
+    """Some faults of an order show only with all the rows."""
+    with file.loader(data=rows, **_one_rank(file)) as loader:
+        return len(loader)
 
 
 def _one_rank(file: PipelineFile) -> dict[str, Any]:
@@ -92,8 +112,8 @@ def _absent_values(file: PipelineFile, data: sk.Dataset, summary: Summary) -> It
             yield f"No row's {name} is {value!r}."
 
 
-def _rows_for(trial: Trial, left: sk.Dataset) -> sk.Dataset:
-    """A few sound rows that meet the filter, with the extremes of size and length among them."""
+def _probed(trial: Trial, left: sk.Dataset) -> sk.Dataset:
+    """Those of a sample of the rows that meet the probes."""
     probes = [condition for condition in trial.file.filter if condition.probe]
     for most in (FILES_LOOKED_AT, _MOST_FILES_SEARCHED):
         rows = left.take(spread(len(left), most))
@@ -103,12 +123,18 @@ def _rows_for(trial: Trial, left: sk.Dataset) -> sk.Dataset:
     else:
         raise Rejection(f"of {len(rows):,} files tried, none meets: {' and '.join(map(str, probes))}")
     trial.probed, trial.passed = len(rows), len(kept)
+    return kept
 
+
+def _rows_for(trial: Trial, kept: sk.Dataset) -> sk.Dataset:
+    """A few sound rows, with the extremes of size and length among them."""
     fields = [own for own in trial.file.fields.values() if isinstance(own, sk.Video | sk.Image | sk.Audio)]
     probed = {own.column: kept.probe(own.column) for own in fields}
     is_sound = np.ones(len(kept), bool)
     for found in probed.values():
         is_sound &= found["error"] == ""
+    for column in {own.column for own in trial.file.fields.values() if isinstance(own, sk.Tensor)}:
+        is_sound[_rows_of_bad_tensors(kept, column)] = False
     trial.unreadable = int((~is_sound).sum())
     if not is_sound.any():
         raise Rejection("none of the files that the filter leaves can be read")
@@ -124,7 +150,7 @@ def _rows_for(trial: Trial, left: sk.Dataset) -> sk.Dataset:
         column: {fact: float(np.nan_to_num(own).max()) for fact, own in each.items()}
         for column, each in facts.items()
     }
-    size = sum(_bytes_of(own, largest[own.column], kept) for own in fields)
+    size = sum(_bytes_of(own, trial.file, largest[own.column], kept) for own in fields)
     if not size <= _MOST_SAMPLE_BYTES:
         raise Rejection(f"one sample would take up to {byte_size(size)}; use fewer frames or a smaller size")
     count = min(_ROWS, max(2, int(_MOST_SAMPLE_BYTES // max(size, 1))))
@@ -132,7 +158,16 @@ def _rows_for(trial: Trial, left: sk.Dataset) -> sk.Dataset:
     return kept.take(sound[list(chosen)[:count]])
 
 
-def _bytes_of(field: sk.Video | sk.Image | sk.Audio, largest: dict[str, float], rows: sk.Dataset) -> float:
+def _rows_of_bad_tensors(rows: sk.Dataset, column: str) -> Indices:
+    """By their headers. A probe knows only pictures and sound."""
+    split = Split("", rows, column)
+    found: Any = _core.scan_files(split.files()._native, COLUMN, False, None, lambda done: None)
+    return np.asarray(split.row_of_item[found["problem"][split.file_of_item] != 0])
+
+
+def _bytes_of(
+    field: sk.Video | sk.Image | sk.Audio, file: PipelineFile, largest: dict[str, float], rows: sk.Dataset
+) -> float:
     """Roughly. It keeps a model's wild number from filling the memory."""
 
     def most(value: Any, usual: float = 1) -> float:
@@ -143,7 +178,10 @@ def _bytes_of(field: sk.Video | sk.Image | sk.Audio, largest: dict[str, float], 
     if isinstance(field, sk.Audio):
         seconds = most(field.duration, largest["duration"])
         return 4 * most(field.rate, 48_000) * most(field.channels, 2) * seconds
-    pictures, frames = most(field.copies), getattr(field, "frames", None)
+    leader: Any = field
+    while isinstance(leader, sk.Video) and leader.frames is None:  # The loader has refused any circle.
+        leader = file.fields[str(leader.like)]
+    pictures, frames = most(field.copies), getattr(leader, "frames", None)
     if isinstance(frames, sk.Uniform) and frames.n is None:
         by_rate = min(largest["frames"], largest["duration"] * most(frames.fps), most(frames.max, math.inf))
         pictures *= max(by_rate, most(frames.min), most(frames.multiple))
@@ -153,12 +191,14 @@ def _bytes_of(field: sk.Video | sk.Image | sk.Audio, largest: dict[str, float], 
         )
     else:
         pictures *= most(getattr(frames, "n", None)) * most(getattr(frames, "clips", None))
-    pixels = largest["height"] * largest["width"]
+    pixels, most_on_the_way = largest["height"] * largest["width"], 0.0
     for op in field.ops:
         sizes = (getattr(op, name, None) for name in ("size", "short_side", "cover"))
-        pixels = next((most(size) ** 2 for size in sizes if size is not None), pixels)
+        for size in filter(None, sizes):
+            pixels = most(size) ** 2
+            most_on_the_way = max(most_on_the_way, pixels)
         pictures *= {"three": 3, "ten": 10}.get(getattr(op, "at", ""), 1)
-    return pictures * pixels * 3 * {"uint8": 1, "float32": 4}.get(field.dtype, 2)
+    return pictures * 3 * max(most_on_the_way, pixels * {"uint8": 1, "float32": 4}.get(field.dtype, 2))
 
 
 def _run(trial: Trial, rows: sk.Dataset) -> None:
@@ -174,14 +214,14 @@ def _run(trial: Trial, rows: sk.Dataset) -> None:
                 for name, value in batch.items():
                     is_media = not isinstance(file.fields[name], str)
                     for position, member in enumerate(value):
-                        dtype, shape, _ = _contents(member)
+                        dtype, shape, _ = contents_of(member)
                         if is_media and not isinstance(value, list):  # Its own, without the batch's padding.
                             own_shape = np.asarray(info[name].shape[position])
                             shape = own_shape.tolist() if own_shape.shape == (len(shape),) else shape
                         seen = trial.values.setdefault(name, Value(dtype, is_list=isinstance(value, list)))
                         seen.shapes += [shape] * (shape not in seen.shapes)
         except (sk.DataError, ValueError) as error:
-            raise Rejection(_without_files(getattr(error, "reason", str(error)), rows, file)) from None
+            raise Rejection(_without_files(getattr(error, "reason", str(error)), rows, file)) from error
         if loader.errors:
             reason = _without_files(loader.errors[0].reason, rows, file)
             if not trial.samples or 2 * len(loader.errors) > len(rows):
@@ -196,7 +236,7 @@ def _without_files(message: str, rows: sk.Dataset, file: PipelineFile) -> str:
     for column in {own.column for own in file.fields.values() if not isinstance(own, str)}:
         cells = rows._native.column(column)
         names += [place for row in range(len(rows)) for place in rows._native.locate(cells, row)]
-    names += [sk._core.without_secrets(name) for name in names]
+    names += [_core.without_secrets(name) for name in names]
     for name in sorted((name for name in names if len(name) > 1), key=len, reverse=True):
         message = message.replace(name, "<file>")
     return message
