@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import threading
 import time
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from job_files import (
     AWKWARD,
     AWKWARD_NAME,
@@ -273,13 +275,35 @@ def test_argos_own_models_and_the_server_accept_the_workflow(k8s, job, cluster):
         spec = {"containers": [template["container"]], "volumes": template["volumes"]}
         spec = json.loads(json.dumps(spec).replace("{{workflow.name}}", "once"))
         cluster.create("v1", "Pod", template["name"], spec=spec)
-    cluster.set_status("pod", pods[0]["metadata"]["name"], phase="Failed")
-    first = eventually(lambda: cluster.get("job", "once")["status"].get("conditions"))[0]["type"]
     watched = workflow["spec"]["templates"][-1]["resource"]["failureCondition"]
-    cluster.kubectl(
-        "label", "job", "once", f"status.conditions.0.type={first}"
-    )  # Argo reads it as a selector.
-    assert len(cluster.get("jobs", f"--selector={watched}")) == 1
+    assert not argo_sees(cluster, "once", watched)
+    cluster.set_status("pod", pods[0]["metadata"]["name"], phase="Failed")
+    eventually(lambda: conditions_of(cluster, "once"))
+    assert argo_sees(cluster, "once", watched)
+
+    # As under a queue, which admits a Job by lifting its suspension.
+    queued = yaml.safe_load(argo.manifests_within(workflow, "queued")[-1])
+    queued["spec"]["suspend"] = True
+    cluster.kubectl("apply", "-f-", text=json.dumps(queued))
+    eventually(lambda: conditions_of(cluster, "queued"))
+    cluster.kubectl("patch", "job", "queued", "--type=merge", '--patch={"spec": {"suspend": false}}')
+    pod = cluster.pods_of("queued", 2)[0]
+    assert not argo_sees(cluster, "queued", watched)
+    cluster.set_status("pod", pod["metadata"]["name"], phase="Failed")
+    eventually(lambda: len(conditions_of(cluster, "queued")) > 1)
+    assert conditions_of(cluster, "queued")[0] == "Suspended" and argo_sees(cluster, "queued", watched)
+
+
+def conditions_of(cluster, job):
+    return [condition["type"] for condition in cluster.get("job", job)["status"].get("conditions", [])]
+
+
+def argo_sees(cluster, job, failure):
+    """Argo takes paths in the object for labels, and tries each term of the selector by itself."""
+    for place, kind in enumerate(conditions_of(cluster, job)):
+        cluster.kubectl("label", "--overwrite", "job", job, f"status.conditions.{place}.type={kind}")
+    terms = re.split(r"(?<=\)), ", failure)
+    return any(cluster.get("jobs", f"--selector=stoker/job={job},{term}") for term in terms)
 
 
 def test_the_jobs_own_pods_check_train_fail_and_resume(job, cluster, tmp_path, numbered):

@@ -15,6 +15,9 @@ VERSION = tag("inputs.parameters.version")  # Of the pack, as the step `prepare`
 _RUN = tag("workflow.name")
 _VERSION_FILE = f"{SCRATCH}/version"
 _BRACE = "STOKER_BRACE"
+# Argo cannot search a list, and fails a step once any one term holds. A Job that a queue has ever suspended
+# keeps that as its first condition, and no other comes before a failure.
+_JOB_FAILED = ", ".join(f"status.conditions.{place}.type in (FailureTarget, Failed)" for place in (0, 1))
 _MOST_PACKING_CORES = 16
 _SPARK_BYTES, _PACKING_BYTES_PER_CORE = 4 * GIB, GIB
 
@@ -35,10 +38,7 @@ def workflow(training: Training, preparation: Preparation, pipeline: Block) -> l
     account = training.service_account or training.name
     # Each run has objects of its own, so that the next can begin while its logs are kept.
     run = replace(training, name=_RUN, namespace=None)
-    done = {
-        "successCondition": f"status.succeeded == {training.nodes}",
-        "failureCondition": "status.conditions.0.type in (FailureTarget, Failed)",
-    }
+    done = {"successCondition": f"status.succeeded == {training.nodes}", "failureCondition": _JOB_FAILED}
     files = _owned(manifests.files_map(run, {"pipeline.yaml": pipeline}, _RUN))
     version = {"parameters": [{"name": "version", "value": tag("tasks.prepare.outputs.parameters.version")}]}
     tasks = [
