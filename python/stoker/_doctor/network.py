@@ -14,13 +14,19 @@ from stoker._doctor.finding import (
     unknown,
     warn,
 )
-from stoker._doctor.machine import Facts, Machine
+from stoker._doctor.machine import Facts, Machine, drives_of
 from stoker._doctor.workload import MARGINS
+from stoker._locations import is_s3
 from stoker._wording import byte_size, counted
 
 READ_SPEED_PER_GPU = 5e9
 _GIGABITS_PER_GPU_BESIDE_LOCAL_DATA = 10
-_REMOTE_TYPES = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "wekafs", "ceph", "fuse.glusterfs")
+_REMOTE_TYPES = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "wekafs", "ceph")
+# A FUSE program gives its name as the mount's subtype, or else as its source.
+_REMOTE_PROGRAMS = (
+    *("glusterfs", "ceph-fuse", "sshfs", "juicefs", "alluxio-fuse"),
+    *("s3fs", "mountpoint-s3", "goofys", "geesefs", "gcsfuse", "blobfuse", "blobfuse2", "rclone"),
+)
 _MELLANOX, _INFINIBAND_CLASS = "0x15b3", "0x0207"
 _HIDDEN = "Look up the instance's bandwidth, or run it on the host."
 # They report a speed, which means nothing.
@@ -28,7 +34,17 @@ _PARAVIRTUAL = ("virtio_net", "vif", "vmxnet3")
 
 
 def is_remote(mount: Facts | None) -> bool:
-    return mount is not None and mount["type"].startswith(_REMOTE_TYPES)
+    if mount is None:
+        return False
+    kind, _, program = mount["type"].partition(".")
+    if kind != "fuse":
+        return bool(kind.startswith(_REMOTE_TYPES))
+    return (program or mount["source"]) in _REMOTE_PROGRAMS or is_s3(mount["source"])
+
+
+def _comes_through_a_card(drive: Facts) -> bool:
+    """Fibre Channel and a cloud's volumes have links of their own."""
+    return drive.get("bus") in ("iscsi", "rbd", "nbd") or drive.get("transport") in ("tcp", "rdma")
 
 
 def _interfaces(machine: Machine) -> dict[str, Facts]:
@@ -108,6 +124,9 @@ def _bonds(interfaces: dict[str, Facts]) -> Iterator[Finding]:
 def _speed(machine: Machine, interfaces: dict[str, Facts]) -> Finding:
     speeds = {name: _gigabits(own, interfaces) for name, own in interfaces.items() if own["state"] == "up"}
     count = max(1, machine.gpus)
+    if far := [drive["name"] for drive in drives_of(machine.mount) if _comes_through_a_card(drive)]:
+        summary = f"the data comes over the network to {listed(far)}, by a route that is not known"
+        return unknown(summary, "Find it with `ip route get`, and ask ethtool.")
     if not machine.data_is_url and not is_remote(machine.mount):
         if not speeds:
             return warn("no interface is up", "Connect one, unless the machine is meant to work alone.")
