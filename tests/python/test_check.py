@@ -413,6 +413,20 @@ def test_what_a_function_uses_is_never_augmentation_and_shows_no_secret(check):
     assert "hush" not in json.dumps(found)
 
 
+def test_a_token_that_differs_is_named_and_not_shown(check):
+    source = (
+        "API_KEY, headers, plain = 'hush{0}', dict(Authorization='hush{0}'), 'hf_{0}hushABCDEFGHIJKLMNOP'\n"
+        "tokenizer = 'bert-{0}'\n"
+        "def hook(sample):\n    assert API_KEY and headers and plain and tokenizer"
+    )
+    found = serving_of(check, source.format(1), source.format(2))
+    assert {own["place"].removeprefix("map.uses."): own["serving"] for own in found["differences"]} == {
+        **dict.fromkeys(["API_KEY", "headers.Authorization", "plain"], "(hidden)"),
+        "tokenizer": "bert-2",
+    }
+    assert "hush" not in json.dumps(serving_of(check, source.format(1), ""))
+
+
 def test_dataclasses_and_lists_of_dicts_are_looked_into_and_an_empty_list_has_no_dtype():
     @dataclasses.dataclass
     class Inputs:

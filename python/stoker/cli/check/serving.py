@@ -18,6 +18,11 @@ from stoker.cli.outcome import UsageError
 _VIEWS = re.compile(r"(?!.*\.(uses|self)\.)fields\..*\.(frames\.(at|clips)|copies)$")
 _OPS = re.compile(r"(?!.*\.(uses|self)\.)fields\..*\.ops$")
 _AUGMENTING = ("RandomResizedCrop", "Flip", "ColorJitter")
+_USED_BY_A_FUNCTION = re.compile(r"\.(?:uses|self|of)\b(.*)", re.DOTALL)
+_SECRET_NAME = re.compile(
+    r"(?i)(auth(orization)?|cookie|credential|key|passw(or)?d|secret|signature|token)s?(?![a-z])"
+)
+_TOKEN = re.compile(r"(?=\w*[0-9])\w{20}", re.ASCII)
 
 
 def preprocessing_of(argument: str) -> Facts:
@@ -94,19 +99,25 @@ def _differences(place: str, ours: Any, theirs: Any) -> Iterator[Facts]:
 def _difference(place: str, ours: Any, theirs: Any, augmentation: bool = False) -> Facts:
     return {
         "place": place,
-        "training": _public(ours),
-        "serving": _public(theirs),
+        "training": _public(place, ours),
+        "serving": _public(place, theirs),
         "augmentation": augmentation,
     }
 
 
-def _public(value: Any) -> Any:
-    """A function may use a URL with a password or a signature."""
+def _public(place: str, value: Any) -> Any:
+    """A function may use a key, or a URL with a password or a signature."""
     if isinstance(value, dict):
-        return {without_secrets(key): _public(member) for key, member in value.items()}
+        return {without_secrets(key): _public(f"{place}.{key}", member) for key, member in value.items()}
     if isinstance(value, list):
-        return [_public(member) for member in value]
-    return without_secrets(value) if isinstance(value, str) else value
+        return [_public(place, member) for member in value]
+    if not isinstance(value, str):
+        return value
+    text, used = without_secrets(value), _USED_BY_A_FUNCTION.search(place)
+    is_secret = used and (
+        _SECRET_NAME.search(used[1]) or (_TOKEN.search(text) and not place.endswith(".code"))
+    )
+    return "(hidden)" if is_secret else text
 
 
 def _defaults(kind: Any) -> Facts:
