@@ -1,6 +1,5 @@
 """The fingerprint of a pipeline's preprocessing. docs/check.md says what it covers, which must not change."""
 
-import argparse
 import contextlib
 import dataclasses
 import enum
@@ -27,7 +26,6 @@ from stoker._spec import Col, Spec, is_function
 _MOST_LEVELS = 12
 # Their code changes with their version, so names stand for it.
 _LIBRARIES = {"torch", "torchvision", "numpy", "PIL", "jax", "stoker", *sys.stdlib_module_names}
-_NAMESPACES = argparse.Namespace | types.SimpleNamespace
 _SAID_BY_STR = (pathlib.PurePath, range, slice, complex, np.dtype, operator.itemgetter, operator.attrgetter)
 # How many numbers one stands for.
 _REPEATED = {"size": 2, "cover": 2, "mean": 3, "std": 3}
@@ -122,7 +120,7 @@ class _Walk:
             return _digest(repr(value.tolist()).encode())
         if callable(value):
             return self._callable(value, level + 1)
-        if isinstance(value, _NAMESPACES) or dataclasses.is_dataclass(value):
+        if _is_namespace(value) or dataclasses.is_dataclass(value):
             return self._settings(value, level)
         return type(value).__name__
 
@@ -186,6 +184,11 @@ def _module_of(definition: Any) -> str:
     )
 
 
+def _is_namespace(value: Any) -> bool:
+    parsed = getattr(sys.modules.get("argparse"), "Namespace", types.SimpleNamespace)
+    return isinstance(value, (types.SimpleNamespace, parsed))
+
+
 def _is_library(definition: Any) -> bool:
     return _module_of(definition).partition(".")[0] in _LIBRARIES
 
@@ -217,9 +220,7 @@ def _followed(path: str, value: Any, attributes: list[str], reader: types.Functi
     """It stops at the methods of other packages' objects, whose state may be a connection's or a cache's."""
     for name in attributes:
         kind = value if isinstance(value, type) else type(value)
-        if (_is_library(kind) and not isinstance(value, _NAMESPACES)) or not (
-            found := _attribute(value, name)
-        ):
+        if (_is_library(kind) and not _is_namespace(value)) or not (found := _attribute(value, name)):
             break
         package, dot, _ = _module_of(kind).partition(".")
         if inspect.ismethod(found[0]) and dot and package != _module_of(reader).partition(".")[0]:

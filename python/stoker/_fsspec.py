@@ -2,10 +2,8 @@
 
 import contextlib
 import datetime
-import ftplib
 import hashlib
 import random
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -29,6 +27,8 @@ _VERDICTS = (*_ABSENT, PermissionError, IsADirectoryError, FileExistsError)
 
 def _hides_an_outage(error: BaseException) -> bool:
     """Some file systems say "not found" whatever went wrong."""
+    import ftplib  # With ssl, it would cost every start.
+
     cause = error.__cause__ or error.__context__
     if cause is None:
         return False
@@ -163,6 +163,8 @@ class _Upload:
     """Gathered in a local file, so that the store sees nothing of it before the commit."""
 
     def __init__(self, place: _Place, only_if_absent: bool) -> None:
+        import tempfile
+
         self._place = place
         self._only_if_absent = only_if_absent
         self.name = place.name

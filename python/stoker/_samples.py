@@ -1,8 +1,6 @@
 """A map-style dataset, for torch's worker processes."""
 
 import ctypes
-import multiprocessing
-import multiprocessing.context
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any
@@ -39,6 +37,8 @@ class Samples:
         map: SampleMap | None = None,
         framework: Framework = "numpy",
     ) -> None:
+        import multiprocessing  # Not at the top, where it would cost every start.
+
         if not isinstance(data, Dataset):
             raise TypeError(f"data must be a Dataset from stoker.open, not {type(data).__name__}")
         if data.follows:
@@ -90,7 +90,9 @@ class Samples:
         return dict(delivered(sample, self._framework))
 
     def __getstate__(self) -> dict[str, Any]:
-        for_a_worker = multiprocessing.context.get_spawning_popen() is not None
+        from multiprocessing.context import get_spawning_popen
+
+        for_a_worker = get_spawning_popen() is not None
         epoch = self._epoch if for_a_worker else self.epoch
         return {"data": self._data, "fields": self._fields, "options": self._options, "epoch": epoch}
 

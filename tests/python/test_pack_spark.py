@@ -203,7 +203,7 @@ def test_speculative_attempts_share_one_shard(numbered, tmp_path, monkeypatch):
                 for twin in [pool.submit(parts.write_part, cut.settings, part, None, 1) for _ in range(3)]:
                     job.record(twin.result())
 
-    monkeypatch.setattr(sys.modules["stoker._pack"], "write_shards_with_spark", in_twins)
+    monkeypatch.setattr("stoker._pack.spark.write_shards_with_spark", in_twins)
     assert make_pack(numbered, tmp_path / "pack", spark=True).files == 12
     assert videos_shown(sk.open(tmp_path / "pack")) == list(range(12))
     assert len(files_in(tmp_path / "pack/shards")) == 3

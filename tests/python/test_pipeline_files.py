@@ -362,10 +362,17 @@ def test_aliases_are_bounded(write, level):
     assert "nested" in mistake_in(write("\n".join(["a0: &a0 1", *chain]))).reason
 
 
-def test_yaml_is_imported_only_for_a_pipeline_file():
-    subprocess.run(
-        [sys.executable, "-c", "import sys, stoker.cli; assert 'yaml' not in sys.modules"], check=True
-    )
+@pytest.mark.parametrize(
+    ("module", "unneeded"),
+    [
+        ("stoker", "yaml ssl socket multiprocessing argparse concurrent.futures logging tempfile"),
+        ("stoker.cli", "yaml ssl http.client multiprocessing"),
+    ],
+)
+def test_a_start_imports_nothing_that_few_programs_need(module, unneeded):
+    new = f"import sys, numpy; known = set(sys.modules); import {module}; print(*set(sys.modules) - known)"
+    imported = subprocess.check_output([sys.executable, "-c", new], text=True).split()
+    assert module in imported and not set(imported) & set(unneeded.split())
 
 
 def test_the_published_schema_is_current():

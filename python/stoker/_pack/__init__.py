@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from stoker._arguments import byte_count, flag, real, whole
 from stoker._dataset import ArrowStream, Dataset, StrPath
 from stoker._dataset import open as open_dataset
-from stoker._pack.estimate import estimate_job
 from stoker._pack.job import Job, Progress, Request
 from stoker._pack.report import PackReport
-from stoker._pack.spark import check_spark, write_shards_with_spark
-from stoker._pack.speed import with_speeds
 from stoker._storage import StorageOptions, native_storage
 
 if TYPE_CHECKING:
@@ -71,6 +68,11 @@ def pack(
         Error: `dest` holds something else, or other settings or rows; there is no encoder; or Spark failed.
         StorageError: A store failed, or is full.
     """
+    # Here, so that a program which only loads does not wait for them.
+    from stoker._pack.estimate import estimate_job
+    from stoker._pack.spark import check_spark, write_shards_with_spark
+    from stoker._pack.speed import with_speeds
+
     start = time.monotonic()
     if spark is not False:
         check_spark(spark)
