@@ -15,6 +15,7 @@
 namespace stoker {
 
 class LookAhead;
+struct Offer;
 
 /// A field, joined to its dataset.
 struct BoundField {
@@ -76,8 +77,8 @@ class SampleMaker {
   /// With `for_later`, a video that has to be decoded also gives its clips of later epochs.
   SamplePlan plan(std::int64_t epoch, const Draw& draw, const Bucket& bucket, const Report& report,
                   bool for_later = false) const;
-  /// Clips of one file share its decoding. What is returned, if anything, is the work for later epochs.
-  std::unique_ptr<LongPass> decode(std::span<SamplePlan* const> plans, const Report& report) const;
+  /// Clips of one file share its decoding. What is left to do for later epochs is added to `for_later`.
+  void decode(std::span<SamplePlan* const> plans, const Report& report, LongPasses& for_later) const;
 
   // For a plan that has been decoded.
   Sample sample_of(std::int64_t row, const SamplePlan& plan) const;
@@ -97,14 +98,17 @@ class SampleMaker {
   Key key_of(std::int64_t epoch, const Draw& draw, const BoundField& field, std::size_t item) const;
   void settle_leaders();
   void open_cache(const LoaderOptions& options);
-  /// Which clip of a sample that is being planned.
+  /// Where a part lies in its sample.
   struct Place {
-    const SamplePlan& sample;
     std::size_t field;
     std::size_t item;
   };
-  ClipPlan foresee(Place place, std::int64_t epoch, const Draw& draw, const Bucket& bucket) const;
-  void forecast(Place place, std::int64_t epoch, std::int64_t row, const Bucket& bucket) const;
+  ClipPlan foresee(const SamplePlan& sample, Place place, std::int64_t epoch, const Draw& draw,
+                   const Bucket& bucket) const;
+  std::vector<Offer> offers_for(const SamplePlan& sample, std::span<const Place> places, std::int64_t epoch,
+                                std::int64_t row, const Bucket& bucket) const;
+  void forecast(SamplePlan& sample, std::int64_t epoch, std::int64_t row, const Bucket& bucket,
+                Fetcher& fetcher, const Report& report) const;
   void open_gpu(const LoaderOptions& options);
 
   Dataset data_;

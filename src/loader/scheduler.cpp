@@ -113,11 +113,12 @@ std::string Scheduler::give_up_on_stuck_threads() {
       std::any_of(workers_.begin(), workers_.end(), [&](const auto& w) { return holds_up_front(*w); });
   std::vector<std::string> causes;
   for (const auto& worker : workers_) {
-    if (worker->samples.empty() || (any && !holds_up_front(*worker))) continue;
+    const std::optional<std::int64_t> row = worker->row;
+    if (!row || (any && !holds_up_front(*worker))) continue;
     const std::chrono::duration<double> time = Clock::now() - worker->since;
     causes.push_back(fmt::format("{} {} (row {}) for {:.1f} s", worker->stage,
                                  worker->location.empty() ? "a sample" : without_secrets(worker->location),
-                                 worker->samples[0]->ordered.row, time.count()));
+                                 *row, time.count()));
     if (count_workers(worker->fetches, /*with_replaced=*/true) < 4 * most_workers(worker->fetches))
       worker->replaced = true;
   }
@@ -191,9 +192,10 @@ void Scheduler::work(Worker& worker) {
   std::unique_lock lock(mutex_);
   if (worker.fetches) --idle_fetchers_;  // It has counted as idle since it was started.
   for (;;) {
-    const Task task = wait_for_task(worker, lock);
+    Task task = wait_for_task(worker, lock);
     if (task.samples.empty()) break;
     worker.samples = task.samples;
+    worker.row = task.samples[0]->ordered.row;
     work_asked_at = task.samples[0]->ordered_at;
     const InterruptScope interrupt([this, seen = cancellations_.load()] {
       if (cancellations_.load(std::memory_order_relaxed) != seen) throw Cancelled{};
@@ -203,8 +205,14 @@ void Scheduler::work(Worker& worker) {
       const Job job = worker.fetches ? Job::kFetch : task.planning ? Job::kPlan : Job::kMake;
       const Meter::Task metered(*meter, job, task.planning ? Activity::kPlan : Activity::kDecode);
       meter->turn_to_row(task.samples[0]->draw.row);
-      task.planning ? plan(task.samples[0], report) : decode(task.samples, report);
+      LongPasses for_later;
+      task.planning ? plan(task.samples[0], report) : decode(task.samples, report, for_later);
       count(Count::kSamples, static_cast<double>(task.samples.size()));
+      if (!for_later.empty()) {  // The samples would keep their batch's memory from being used again.
+        with_window([&](Window&) { worker.samples.clear(); });
+        task.samples.clear();
+      }
+      for (std::unique_ptr<LongPass>& pass : for_later) std::exchange(pass, nullptr)->finish(report);
     } catch (const Cancelled&) {  // NOLINT(bugprone-empty-catch): nobody wants these samples any more.
     } catch (...) {
       const std::lock_guard relock(mutex_);
@@ -218,6 +226,7 @@ void Scheduler::work(Worker& worker) {
     if (worker.fetches) free_idle_decoders();
     lock.lock();
     worker.samples.clear();
+    worker.row.reset();
   }
   worker.gone = true;
   front_finished_.notify_all();
@@ -259,7 +268,7 @@ void Scheduler::plan(const SharedSample& sample, const Report& report) {
 
 // False if the samples need another try: each alone, or the one with a substitute.
 bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const Report& report,
-                           std::unique_ptr<LongPass>& for_later) {
+                           LongPasses& for_later) {
   std::vector<SamplePlan*> plans;
   for (const SharedSample& sample : samples) {
     const std::lock_guard lock(mutex_);
@@ -268,7 +277,7 @@ bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const Repor
     plans.push_back(&sample->plan);
   }
   try {
-    for_later = maker_->decode(plans, report);
+    maker_->decode(plans, report, for_later);
     return true;
   } catch (const DataError& error) {
     return samples.size() == 1 &&
@@ -276,8 +285,8 @@ bool Scheduler::try_decode(const std::vector<SharedSample>& samples, const Repor
   }
 }
 
-void Scheduler::decode(const std::vector<SharedSample>& samples, const Report& report) {
-  std::unique_ptr<LongPass> for_later;
+void Scheduler::decode(const std::vector<SharedSample>& samples, const Report& report,
+                       LongPasses& for_later) {
   const bool together = samples.size() > 1 && try_decode(samples, report, for_later);
   for (const SharedSample& sample : samples) {
     Meter::of_this_thread()->turn_to_row(sample->draw.row);
@@ -288,7 +297,6 @@ void Scheduler::decode(const std::vector<SharedSample>& samples, const Report& r
     }
     finish(sample);
   }
-  if (for_later) for_later->finish(report);
 }
 
 void Scheduler::finish(const SharedSample& sample) {

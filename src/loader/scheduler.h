@@ -57,7 +57,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
     /// It only plans, for media with latency. Such threads mostly sleep, and start as they are needed.
     bool fetches = false;
     // What it is doing, under the lock.
-    std::vector<SharedSample> samples;
+    std::optional<std::int64_t> row;
+    std::vector<SharedSample> samples;  // None while it works for later epochs.
     std::string location;
     const char* stage = "";
     std::chrono::steady_clock::time_point since;
@@ -73,9 +74,8 @@ class Scheduler : public std::enable_shared_from_this<Scheduler> {
   void mark_finished(PendingSample& sample);
   void work(Worker& worker);
   void plan(const SharedSample& sample, const Report& report);
-  void decode(const std::vector<SharedSample>& samples, const Report& report);
-  bool try_decode(const std::vector<SharedSample>& samples, const Report& report,
-                  std::unique_ptr<LongPass>& for_later);
+  void decode(const std::vector<SharedSample>& samples, const Report& report, LongPasses& for_later);
+  bool try_decode(const std::vector<SharedSample>& samples, const Report& report, LongPasses& for_later);
   bool plan_or_replace(PendingSample& sample, const Report& report);
   bool record_failure(PendingSample& sample, const DataError& error);
   void finish(const SharedSample& sample);

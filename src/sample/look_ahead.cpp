@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <iterator>
 #include <utility>
 
 #include "base/meter.h"
@@ -16,29 +17,63 @@ constexpr std::size_t kRecentOffers = 512;
 // For a pass that is under way on another thread, which may be stuck.
 constexpr std::chrono::seconds kPatience{5};
 
-std::vector<std::int64_t> frames_of(const ClipPlan& own, const Forecasts& forecasts,
-                                    const Forecast* without = nullptr) {
-  std::vector<std::int64_t> frames = own.distinct_frames();
-  for (const auto& forecast : forecasts) {
-    if (forecast.get() == without) continue;
-    const std::vector<std::int64_t> more = forecast->plan.distinct_frames();
-    frames.insert(frames.end(), more.begin(), more.end());
+using FrameList = std::vector<std::int64_t>;
+
+FrameList joined(const FrameList& a, const FrameList& b) {
+  FrameList both;
+  std::ranges::set_union(a, b, std::back_inserter(both));
+  return both;
+}
+
+// An offer, less what the cache has already.
+struct Candidate {
+  std::int64_t epochs_ahead = 0;
+  std::vector<std::pair<ClipPlan, ClipName>> clips;
+  FrameList frames;
+  std::uint64_t bytes = 0;
+  /// Microseconds saved, for each byte and epoch.
+  double worth = 0;
+};
+
+// Drops those that share too little with the others, as in a long video. The worthiest then come first.
+void appraise(std::vector<Candidate>& candidates, const Footage& footage, const FrameList& due) {
+  const auto cost_without = [&](const Candidate* left_out) {
+    FrameList frames = due;
+    for (const Candidate& one : candidates) {
+      if (&one != left_out) frames = joined(frames, one.frames);
+    }
+    return footage.cost(frames);
+  };
+  double cost = cost_without(nullptr);
+  for (std::ptrdiff_t i = std::ssize(candidates) - 1; i >= 0; --i) {
+    Candidate& one = candidates[i];
+    const double others = cost_without(&one);
+    const double saving = footage.cost(one.frames) - (cost - others);
+    one.worth = (saving / static_cast<double>(one.bytes) - kCostPerStoredByte) /
+                static_cast<double>(one.epochs_ahead);
+    if (one.worth > 0) continue;
+    candidates.erase(candidates.begin() + i);
+    cost = others;
   }
-  std::ranges::sort(frames);
-  frames.erase(std::unique(frames.begin(), frames.end()), frames.end());
-  return frames;
+  std::ranges::stable_sort(candidates, std::greater(), &Candidate::worth);
 }
 
 }  // namespace
 
 Forecast::~Forecast() {
   const std::lock_guard lock(owner_->mutex_);
-  owner_->promises_.erase(name);
-  owner_->promise_ended_.notify_all();
+  owner_->end_promise(name);
 }
 
-std::vector<std::int64_t> Outlook::frames(const ClipPlan& plan) const {
-  return expected ? std::vector<std::int64_t>() : frames_of(plan, forecasts);
+void LookAhead::end_promise(const ClipName& name) {
+  const auto promise = promises_.extract(name);
+  if (promise && promise.mapped() == Promise::kPlanned) planned_bytes_ -= CacheRoom::footprint(name.size);
+  promise_ended_.notify_all();
+}
+
+bool LookAhead::is_promised(const ClipName& name) {
+  const std::lock_guard lock(mutex_);
+  return promises_.contains(name);
 }
 
 std::int64_t LookAhead::horizon(std::int64_t epoch, std::int64_t row) const {
@@ -50,38 +85,64 @@ std::int64_t LookAhead::horizon(std::int64_t epoch, std::int64_t row) const {
 std::shared_ptr<Outlook> LookAhead::look_up(const ClipPlan& plan, std::int64_t epoch) {
   auto outlook = std::make_shared<Outlook>(Outlook{shared_from_this(), name_of(plan, epoch)});
   // In this order, since a clip is stored before its promise ends.
-  std::unique_lock lock(mutex_);
-  const bool promised = promises_.contains(outlook->name);
-  lock.unlock();
+  const bool promised = is_promised(outlook->name);
   const ActivityScope reading(Activity::kStorage);
   outlook->expected = store_.expect(outlook->name) || promised;
   return outlook;
 }
 
-void LookAhead::forecast(Outlook& outlook, const ClipPlan& own,
-                         std::vector<std::pair<std::int64_t, ClipPlan>> later) {
-  Forecasts& forecasts = outlook.forecasts;
-  for (auto& [epoch, plan] : later) {
-    const ClipName name = name_of(plan, epoch);
-    if (store_.has(name)) continue;
-    std::unique_lock lock(mutex_);
-    if (!promises_.emplace(name, Promise::kPlanned).second) continue;
-    lock.unlock();
-    forecasts.push_back(std::make_unique<Forecast>(shared_from_this(), std::move(plan), name));
+double LookAhead::price_at(double pressure) const {
+  if (pressure == 0) return 0;
+  std::vector<double> worths(recent_worths_.begin(), recent_worths_.end());
+  const auto price =
+      worths.begin() + static_cast<std::ptrdiff_t>(pressure * static_cast<double>(worths.size() - 1));
+  std::ranges::nth_element(worths, price);
+  return *price;
+}
+
+FrameList LookAhead::forecast(Outlook& outlook, const Footage& footage, const FrameList& due,
+                              std::vector<Offer> offers) {
+  std::vector<Candidate> candidates;
+  for (Offer& offer : offers) {
+    Candidate one{offer.epoch - outlook.name.epoch};
+    for (ClipPlan& plan : offer.plans) {
+      const ClipName name = name_of(plan, offer.epoch);
+      if (is_promised(name) || store_.has(name)) continue;
+      one.frames = joined(one.frames, plan.distinct_frames());
+      one.bytes += name.size;
+      one.clips.emplace_back(std::move(plan), name);
+    }
+    if (!one.clips.empty()) candidates.push_back(std::move(one));
   }
-  // In a long video, a clip may share nothing with the others.
-  const Footage& footage = *own.footage;
-  double cost = footage.cost(frames_of(own, forecasts));
-  for (std::ptrdiff_t i = std::ssize(forecasts) - 1; i >= 0; --i) {
-    Forecast& one = *forecasts[i];
-    const double cost_without = footage.cost(frames_of(own, forecasts, &one));
-    const double saving = footage.cost(one.plan.distinct_frames()) - (cost - cost_without);
-    one.worth = (saving / static_cast<double>(one.name.size) - kCostPerStoredByte) /
-                static_cast<double>(one.name.epoch - outlook.name.epoch);
-    if (one.worth > 0) continue;
-    forecasts.erase(forecasts.begin() + i);
-    cost = cost_without;
+  appraise(candidates, footage, due);
+  if (candidates.empty()) return due;
+
+  std::unique_lock lock(mutex_);
+  std::uint64_t wanted = planned_bytes_;
+  for (const Candidate& one : candidates) {
+    wanted += one.bytes;
+    recent_worths_.push_back(one.worth);
+    if (recent_worths_.size() > kRecentOffers) recent_worths_.pop_front();
   }
+  lock.unlock();
+  const ClipStore::Room room = store_.room_for(wanted);
+  FrameList frames = due;
+  outlook.forecasts.reserve(offers.size() * offers[0].plans.size());
+  lock.lock();
+  for (Candidate& one : candidates) {
+    const auto more = static_cast<double>(planned_bytes_ + one.bytes);
+    if (room.taken + more > room.whole || one.worth < price_at(room.pressure(more))) {
+      count(Count::kAheadNoRoom, static_cast<double>(one.clips.size()));
+      continue;
+    }
+    frames = joined(frames, one.frames);
+    for (auto& [plan, name] : one.clips) {
+      if (!promises_.emplace(name, Promise::kPlanned).second) continue;
+      planned_bytes_ += CacheRoom::footprint(name.size);
+      outlook.forecasts.push_back(std::make_unique<Forecast>(shared_from_this(), std::move(plan), name));
+    }
+  }
+  return frames;
 }
 
 // Only a dataset so small that two epochs are in the works at once finds a promise still open.
@@ -93,7 +154,7 @@ void LookAhead::wait_or_withdraw(const ClipName& name) {
     return found == promises_.end() || found->second == Promise::kPlanned ||
            std::chrono::steady_clock::now() >= deadline;
   });
-  promises_.erase(name);
+  end_promise(name);
 }
 
 bool LookAhead::restore(const Outlook& outlook, const ClipTarget& target, const Report& report) {
@@ -107,40 +168,23 @@ bool LookAhead::restore(const Outlook& outlook, const ClipTarget& target, const 
   return hit;
 }
 
-double LookAhead::price_after(const Forecasts& offers) {
-  const double pressure = store_.pressure();
-  const std::lock_guard lock(mutex_);
-  for (const auto& offer : offers) recent_worths_.push_back(offer->worth);
-  while (recent_worths_.size() > kRecentOffers) recent_worths_.pop_front();
-  if (pressure == 0 || recent_worths_.empty()) return 0;
-  std::vector<double> worths(recent_worths_.begin(), recent_worths_.end());
-  const auto price =
-      worths.begin() + static_cast<std::ptrdiff_t>(pressure * static_cast<double>(worths.size() - 1));
-  std::ranges::nth_element(worths, price);
-  return *price;
-}
-
 std::vector<Commission> LookAhead::commission(Forecasts forecasts) {
   std::erase_if(forecasts, [&](const auto& forecast) {
     const std::lock_guard lock(mutex_);
     const auto found = promises_.find(forecast->name);
-    if (found != promises_.end()) found->second = Promise::kUnderWay;
-    return found == promises_.end();
+    if (found == promises_.end()) return true;
+    if (std::exchange(found->second, Promise::kUnderWay) == Promise::kPlanned)
+      planned_bytes_ -= CacheRoom::footprint(forecast->name.size);
+    return false;
   });
-  const double price = price_after(forecasts);
-  std::ranges::stable_sort(forecasts, std::greater(), [](const auto& forecast) { return forecast->worth; });
   std::vector<ClipName> names;
-  for (const auto& forecast : forecasts) {
-    if (forecast->worth >= price) names.push_back(forecast->name);
-  }
+  for (const auto& forecast : forecasts) names.push_back(forecast->name);
   const ActivityScope writing(Activity::kStorage);
-  std::vector<std::optional<ClipFile>> files = store_.reserve(names);
   std::vector<Commission> commissions;
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    std::optional<ClipFile>& file = files[i];
-    if (!file) continue;
-    const ClipPlan& plan = forecasts[i]->plan;
-    commissions.push_back({std::move(forecasts[i]), ClipRecorder(plan, std::move(*file))});
+  for (ClipFile& file : store_.reserve(names)) {
+    std::unique_ptr<Forecast>& forecast = forecasts[commissions.size()];
+    const ClipPlan& plan = forecast->plan;
+    commissions.push_back({std::move(forecast), ClipRecorder(plan, std::move(file))});
   }
   count(Count::kAheadNoRoom, static_cast<double>(forecasts.size() - commissions.size()));
   return commissions;

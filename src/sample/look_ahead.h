@@ -31,8 +31,6 @@ class Forecast {
 
   const ClipPlan plan;
   const ClipName name;
-  /// Microseconds saved, for each byte and epoch.
-  double worth = 0;
 
  private:
   std::shared_ptr<LookAhead> owner_;
@@ -46,11 +44,14 @@ struct Outlook {
   ClipName name;
   /// It is in the cache, or will be.
   bool expected = false;
-  /// Otherwise, what its pass is to make besides. The nearest first.
+  /// Otherwise, what its pass is to make besides. The worthiest first.
   Forecasts forecasts;
+};
 
-  /// What will be decoded for `plan`, whose outlook it is: ascending, without repeats.
-  std::vector<std::int64_t> frames(const ClipPlan& plan) const;
+/// The clips that one later draw cuts from one video. Only all of them together save its decoding.
+struct Offer {
+  std::int64_t epoch = 0;
+  std::vector<ClipPlan> plans;
 };
 
 /// A forecast that has been given room.
@@ -72,12 +73,14 @@ class LookAhead : public std::enable_shared_from_this<LookAhead> {
   std::int64_t horizon(std::int64_t epoch, std::int64_t row) const;
 
   std::shared_ptr<Outlook> look_up(const ClipPlan& plan, std::int64_t epoch);
-  /// Adds those of the later plans, each with its epoch, that are not there yet and that save decoding.
-  void forecast(Outlook& outlook, const ClipPlan& own, std::vector<std::pair<std::int64_t, ClipPlan>> later);
+  /// Takes up the offers that save decoding beside the frames that are `due` in `outlook`'s epoch, and that
+  /// are worth their room. Returns all the frames of the pass. Frames ascend without repeats.
+  std::vector<std::int64_t> forecast(Outlook& outlook, const Footage& footage,
+                                     const std::vector<std::int64_t>& due, std::vector<Offer> offers);
 
   /// Fills the target from the cache if it can, and in any case frees the clip's room.
   bool restore(const Outlook& outlook, const ClipTarget& target, const Report& report);
-  /// Those that are worth their room and get it. Their pass must begin at once, since others now wait for it.
+  /// Those that get their room. Their pass must begin at once, since others now wait for it.
   std::vector<Commission> commission(Forecasts forecasts);
 
  private:
@@ -85,7 +88,10 @@ class LookAhead : public std::enable_shared_from_this<LookAhead> {
   enum class Promise { kPlanned, kUnderWay };
 
   void wait_or_withdraw(const ClipName& name);
-  double price_after(const Forecasts& offers);
+  bool is_promised(const ClipName& name);
+  // These need the lock.
+  void end_promise(const ClipName& name);
+  double price_at(double pressure) const;
 
   const int epochs_;
   ClipStore store_;
@@ -93,6 +99,7 @@ class LookAhead : public std::enable_shared_from_this<LookAhead> {
   std::mutex mutex_;
   std::condition_variable promise_ended_;
   std::map<ClipName, Promise> promises_;
+  std::uint64_t planned_bytes_ = 0;  // Promised, and not yet in the ledger.
   std::deque<double> recent_worths_;
 };
 

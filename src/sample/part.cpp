@@ -15,6 +15,8 @@ namespace stoker {
 namespace {
 
 constexpr double kCostPerOutputByte = 0.0002;
+// Each holds a decoder. A sample's further videos get their turn in the next epoch.
+constexpr std::size_t kMaxUnfinished = 8;
 
 FolderOptions folders_of(const Video& video) { return {video.folder_fps, video.folder_pattern.value_or("")}; }
 
@@ -243,15 +245,8 @@ void PartPlanner::settle(Part& part) {
   if (plan == nullptr || (part.outlook && part.outlook->expected)) return;
   const Footage& footage = *plan->footage;
   const std::vector<std::int64_t> frames = plan->distinct_frames();
-  const double cost = footage.cost(frames);
-  part.cost += cost;
-  if (part.outlook) {
-    const std::vector<std::int64_t> all = part.outlook->frames(*plan);
-    footage.will_read(all, fetcher_, report_);
-    part.later_cost = footage.cost(all) - cost;
-  } else {
-    footage.will_read(frames, fetcher_, report_);
-  }
+  part.cost += footage.cost(frames);
+  footage.will_read(frames, fetcher_, report_);
   if (footage.index() && !frames.empty()) {
     const std::vector<Run> runs = plan_runs(*footage.index(), frames);
     part.first_packet = runs.front().first_packet;
@@ -259,21 +254,22 @@ void PartPlanner::settle(Part& part) {
   }
 }
 
-std::unique_ptr<LongPass> carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec,
-                                    const Report& report) {
+void carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec, const Report& report,
+               LongPasses& unfinished) {
   std::erase_if(parts, [&](Part* part) {
     return part->outlook && part->outlook->owner->restore(
                                 *part->outlook, {&std::get<ClipPlan>(part->plan), &part->values}, report);
   });
-  std::unique_ptr<LongPass> unfinished;
   while (!parts.empty()) {
     Part& part = *parts.front();
     if (const auto* clips = std::get_if<ClipPlan>(&part.plan)) {
-      // One at a time, since each holds a decoder and its files.
-      if (unfinished) std::exchange(unfinished, nullptr)->finish(report);
       Companions companions = take_companions(*clips, parts);
-      unfinished = begin_long_pass(companions, storage, report);
-      if (!unfinished) make_clips(companions.targets, storage, uses_nvdec(*clips) ? nvdec : nullptr, report);
+      if (unfinished.size() == kMaxUnfinished) companions.forecasts.clear();
+      if (std::unique_ptr<LongPass> pass = begin_long_pass(companions, storage, report)) {
+        unfinished.push_back(std::move(pass));
+      } else {
+        make_clips(companions.targets, storage, uses_nvdec(*clips) ? nvdec : nullptr, report);
+      }
       continue;
     }
     if (!part.values.data) part.values = Array::allocate(part.values.dtype, part.values.shape);
@@ -284,7 +280,6 @@ std::unique_ptr<LongPass> carry_out(std::vector<Part*> parts, const Storage& sto
     }
     parts.erase(parts.begin());
   }
-  return unfinished;
 }
 
 }  // namespace stoker

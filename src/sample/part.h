@@ -51,8 +51,6 @@ struct Part {
   int last_packet = -1;
   /// Null unless look-ahead serves it.
   std::shared_ptr<Outlook> outlook;
-  /// Besides `cost`: that of the clips for later epochs, which the part does not wait for.
-  double later_cost = 0;
 
   const KnownFile& file() const;
   /// Whether decoding them together saves work.
@@ -85,9 +83,12 @@ class PartPlanner {
   std::vector<Opened> opened_;
 };
 
+using LongPasses = std::vector<std::unique_ptr<LongPass>>;
+
 /// Fills each part's values, in the memory that they have or else in new. No frame is decoded twice by one
-/// decoder. `nvdec` may be null if no field uses it. What is returned, if anything, is to be finished next.
-std::unique_ptr<LongPass> carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec,
-                                    const Report& report);
+/// decoder. `nvdec` may be null if no field uses it. The passes that go on for later epochs are added to
+/// `unfinished`.
+void carry_out(std::vector<Part*> parts, const Storage& storage, Nvdec* nvdec, const Report& report,
+               LongPasses& unfinished);
 
 }  // namespace stoker

@@ -56,7 +56,15 @@ struct flock span_of(short type, std::uint64_t first, std::uint64_t count) {
 
 }  // namespace
 
-Holds::Holds(const std::string& path) : file_(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {}
+Holds::Holds(std::string path)
+    : path_(std::move(path)), file_(::open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {}
+
+bool Holds::renew() const {
+  struct stat status {};
+  if (::fstat(file_.get(), &status) == 0 && status.st_nlink > 0) return false;
+  // The descriptor keeps its number, since other threads may be using it.
+  return ::dup3(Holds(path_).file_.get(), file_.get(), O_CLOEXEC) >= 0;
+}
 
 void Holds::take(std::uint64_t first, std::uint64_t count) const {
   const struct flock span = span_of(F_RDLCK, first, count);
@@ -70,7 +78,7 @@ void Holds::drop(std::uint64_t first, std::uint64_t count) const {
 
 bool Holds::is_held(std::uint64_t number) const {
   struct flock span = span_of(F_WRLCK, number, 1);
-  return ::fcntl(file_.get(), F_OFD_GETLK, &span) == 0 && span.l_type != F_UNLCK;
+  return ::fcntl(file_.get(), F_OFD_GETLK, &span) != 0 || span.l_type != F_UNLCK;
 }
 
 CacheRoom::CacheRoom(const CacheOptions& options)
@@ -232,13 +240,13 @@ bool CacheRoom::Ledger::evict_clips(std::uint64_t bytes, std::uint64_t first, st
   auto shelf = shelves_.lower_bound(first);
   if (shelf == shelves_.end()) return false;
   const Holds holds = room_.open_holds();
-  bool any = false;
-  for (std::uint64_t freed = 0; shelf != shelves_.end() && shelf->first < end && freed < bytes;) {
+  const std::size_t shelves = shelves_.size();
+  std::uint64_t freed = 0;
+  while (shelf != shelves_.end() && shelf->first < end && freed < bytes) {
     if (holds.is_held(shelf->first)) {
       ++shelf;
       continue;
     }
-    any = true;
     const std::string folder = room_.shelf_path(shelf->first);
     const bool emptied = each_entry(folder, [&](const fs::path& file, const struct stat& status) {
       if (::unlink(file.c_str()) != 0) return true;
@@ -247,10 +255,9 @@ bool CacheRoom::Ledger::evict_clips(std::uint64_t bytes, std::uint64_t first, st
       return freed < bytes;
     });
     if (!emptied) break;
-    ::rmdir(folder.c_str());
-    shelf = shelves_.erase(shelf);
+    shelf = ::rmdir(folder.c_str()) == 0 || errno == ENOENT ? shelves_.erase(shelf) : std::next(shelf);
   }
-  return any;
+  return freed > 0 || shelves_.size() < shelves;
 }
 
 bool CacheRoom::Ledger::evict_blocks(std::uint64_t bytes) {

@@ -23,14 +23,18 @@ namespace stoker {
 /// kernel drops them at a kill, and a network file system shows them to its other machines.
 class Holds {
  public:
-  explicit Holds(const std::string& path);
+  explicit Holds(std::string path);
 
   void take(std::uint64_t first, std::uint64_t count) const;
   void drop(std::uint64_t first, std::uint64_t count) const;
-  /// By any Holds but this one.
+  /// By any Holds but this one. True if that cannot be told.
   bool is_held(std::uint64_t number) const;
+  /// If its file has been deleted, moves to the one that others now use, and returns true. It then holds
+  /// nothing.
+  bool renew() const;
 
  private:
+  std::string path_;
   Descriptor file_;
 };
 

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <random>
 #include <utility>
@@ -32,7 +33,7 @@ std::uint64_t unique_number() {
 }  // namespace
 
 ClipFile::~ClipFile() {
-  if (!file_ || draft_.empty()) return;
+  if (draft_.empty()) return;
   ::unlink(draft_.c_str());
   store_.note_removed(name_);
 }
@@ -45,7 +46,8 @@ bool ClipFile::write(std::uint64_t offset, std::span<const std::byte> piece) con
   std::uint64_t sum = checksum(offset, piece);
   const std::array<iovec, 2> parts{
       {{const_cast<std::byte*>(piece.data()), piece.size()}, {&sum, sizeof sum}}};
-  return std::cmp_equal(::pwritev(file_.get(), parts.data(), 2, static_cast<off_t>(offset)),
+  const Descriptor file(::open(draft_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  return std::cmp_equal(::pwritev(file.get(), parts.data(), 2, static_cast<off_t>(offset)),
                         piece_size(piece.size()));
 }
 
@@ -58,7 +60,6 @@ bool ClipFile::read(std::uint64_t offset, std::span<std::byte> piece) const {
 }
 
 bool ClipFile::commit() {
-  file_ = Descriptor();  // A network file system sends the bytes on closing.
   const std::string draft = std::exchange(draft_, {});
   if (::rename(draft.c_str(), store_.path_of(name_).c_str()) == 0) return true;
   ::unlink(draft.c_str());
@@ -70,6 +71,7 @@ ClipStore::ClipStore(const CacheOptions& options, std::uint64_t run, int rank, i
     : room_(options),
       holds_(room_.open_holds()),
       epochs_(options.epochs),
+      rank_(rank),
       first_shelf_(numbers_of(Key(run))),
       first_rank_(numbers_of(Key(run).with(world_size)) + kEpochCount),
       served_(world_size) {
@@ -85,10 +87,11 @@ std::string ClipStore::path_of(const ClipName& name) const {
 }
 
 // Twice as far as a pass reaches, since samples of the next epochs are made before this one ends.
-void ClipStore::hold_shelves() {
+void ClipStore::hold_shelves(bool anew) {
   const std::lock_guard lock(holding_);
   const std::int64_t epoch = epoch_;
-  if (left_ || std::exchange(held_epoch_, epoch) == epoch) return;
+  if (left_ || (std::exchange(held_epoch_, epoch) == epoch && !anew)) return;
+  if (anew) holds_.take(first_rank_ + rank_, 1);
   const std::uint64_t first = shelf_of(epoch);
   const std::uint64_t end = std::min(first + 2 * epochs_, first_shelf_ + kEpochCount);
   holds_.take(first, end - first);
@@ -98,6 +101,7 @@ void ClipStore::hold_shelves() {
 }
 
 void ClipStore::leave() {
+  if (witness_.forked()) return;  // The locks are the parent's too.
   // A thread that is stuck on the disk must not hold up the caller.
   const std::unique_lock lock(holding_, std::try_to_lock);
   if (lock) left_ = true;
@@ -137,54 +141,53 @@ std::optional<ClipFile> ClipStore::take(const ClipName& name) {
 void ClipStore::note_removed(const ClipName& name) {
   const std::lock_guard lock(mutex_);
   removed_[shelf_of(name.epoch)] += CacheRoom::footprint(name.size);
-  clip_bytes_ -= static_cast<double>(CacheRoom::footprint(name.size));
+  last_room_.taken -= static_cast<double>(CacheRoom::footprint(name.size));
 }
 
-// How many of them, from the first on, the ledger now counts.
-std::size_t ClipStore::count_in(std::span<const ClipName> names) {
-  hold_shelves();
-  CacheRoom::Ledger ledger(room_);
-  if (!ledger) return 0;
+void ClipStore::bring_up_to_date(CacheRoom::Ledger& ledger) {
+  hold_shelves(holds_.renew());
   std::unique_lock lock(mutex_);
   for (const auto& [shelf, bytes] : std::exchange(removed_, {})) ledger.forget_clips(shelf, bytes);
   lock.unlock();
   if (untidy_.exchange(false) && ledger.evict_clips(kTidiedBytes, first_shelf_, shelf_of(epoch_)))
     untidy_ = true;
-
-  std::size_t count = 0;
-  std::uint64_t added = 1;
-  for (; count < names.size() && ledger.add_clip(shelf_of(names[count].epoch), names[count].size); ++count)
-    added += names[count].size;
-  const auto clips = static_cast<double>(ledger.clip_bytes());
-  const double room = clips + static_cast<double>(ledger.free_bytes());
-  // What is idle goes, a little at a time, before any clip is turned away for its worth.
-  const bool eases = clips > kAmpleShare * room && ledger.evict(added);
-  lock.lock();
-  clip_bytes_ = clips;
-  room_bytes_ = eases ? 0 : room;
-  lock.unlock();
-  return ledger.save() ? count : 0;
 }
 
-std::vector<std::optional<ClipFile>> ClipStore::reserve(std::span<const ClipName> names) {
-  std::vector<std::optional<ClipFile>> files(names.size());
-  const std::size_t count = count_in(names);
-  for (std::size_t i = 0; i < count; ++i) {
-    std::string draft = fmt::format("{}.{:016x}", path_of(names[i]), unique_number());
-    Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-    if (file) {
-      files[i].emplace(ClipFile(*this, names[i], std::move(file), std::move(draft)));
-    } else {
-      note_removed(names[i]);
-    }
-  }
-  return files;
-}
-
-double ClipStore::pressure() {
+ClipStore::Room ClipStore::note_room(const CacheRoom::Ledger& ledger) {
+  const auto taken = static_cast<double>(ledger.clip_bytes());
+  const Room room{taken, taken + static_cast<double>(ledger.free_bytes())};
   const std::lock_guard lock(mutex_);
-  if (room_bytes_ == 0) return 0;
-  return std::clamp((clip_bytes_ / room_bytes_ - kAmpleShare) / (1 - kAmpleShare), 0.0, 1.0);
+  return last_room_ = room;
+}
+
+double ClipStore::Room::pressure(double more) const {
+  return std::clamp(((taken + more) / std::max(whole, 1.0) - kAmpleShare) / (1 - kAmpleShare), 0.0, 1.0);
+}
+
+ClipStore::Room ClipStore::room_for(std::uint64_t bytes) {
+  const auto is_ample = [&](Room room) { return room.pressure(static_cast<double>(bytes)) == 0; };
+  if (const std::lock_guard lock(mutex_); is_ample(last_room_)) return last_room_;
+  CacheRoom::Ledger ledger(room_);
+  if (!ledger) return {};
+  bring_up_to_date(ledger);
+  Room room = note_room(ledger);
+  if (!is_ample(room) && ledger.evict(std::min(bytes, kTidiedBytes))) room.whole = INFINITY;
+  return ledger.save() ? room : Room{};
+}
+
+std::vector<ClipFile> ClipStore::reserve(std::span<const ClipName> names) {
+  std::vector<ClipFile> files;
+  CacheRoom::Ledger ledger(room_);
+  if (!ledger) return files;
+  bring_up_to_date(ledger);
+  std::size_t count = 0;
+  while (count < names.size() && ledger.add_clip(shelf_of(names[count].epoch), names[count].size)) ++count;
+  note_room(ledger);
+  if (!ledger.save()) return files;
+  files.reserve(count);
+  for (const ClipName& name : names.first(count))
+    files.push_back({*this, name, Descriptor(), fmt::format("{}.{:016x}", path_of(name), unique_number())});
+  return files;
 }
 
 }  // namespace stoker

@@ -14,8 +14,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "base/fork.h"
 #include "storage/cache_room.h"
 
 namespace stoker {
@@ -32,12 +34,14 @@ struct ClipName {
 
 class ClipStore;
 
-/// One that is being written or read. The store must outlive it.
+/// One that is being read or written. The store must outlive it. One that is being written keeps no file
+/// open, since each thread may have dozens.
 class ClipFile {
  public:
   static std::uint64_t piece_size(std::size_t bytes) { return bytes + sizeof(std::uint64_t); }
 
-  ClipFile(ClipFile&& other) noexcept = default;
+  ClipFile(ClipFile&& other) noexcept
+      : ClipFile(other.store_, other.name_, std::move(other.file_), std::exchange(other.draft_, {})) {}
   ClipFile& operator=(ClipFile&&) = delete;
   /// One that was not committed is removed.
   ~ClipFile();
@@ -79,22 +83,34 @@ class ClipStore {
   bool expect(const ClipName& name);
   /// Opens it for reading, and frees its room.
   std::optional<ClipFile> take(const ClipName& name);
-  /// A file to write for each that there is room for. The first ones have the first call on it.
-  std::vector<std::optional<ClipFile>> reserve(std::span<const ClipName> names);
-  /// 0 while there is ample room, rising to 1 as the last quarter of it is taken. As of the last reserve().
-  double pressure();
+  /// A file to write for each of the first ones, as far as there is room.
+  std::vector<ClipFile> reserve(std::span<const ClipName> names);
+
+  struct Room {
+    double taken = 0;
+    double whole = 0;  ///< All that clips could have.
+
+    /// 0 while there is ample room for so many more bytes, rising to 1 as they take the last quarter.
+    double pressure(double more) const;
+  };
+  /// Where room for `bytes` more is not ample, what is idle makes way, and the room is endless while any
+  /// does.
+  Room room_for(std::uint64_t bytes);
 
  private:
   friend class ClipFile;
   std::uint64_t shelf_of(std::int64_t epoch) const;
   std::string path_of(const ClipName& name) const;
-  void hold_shelves();
+  void hold_shelves(bool anew = false);
   void note_removed(const ClipName& name);
-  std::size_t count_in(std::span<const ClipName> names);
+  void bring_up_to_date(CacheRoom::Ledger& ledger);
+  Room note_room(const CacheRoom::Ledger& ledger);
 
   const CacheRoom room_;
   const Holds holds_;
+  const ForkWitness witness_;
   const int epochs_;
+  const int rank_;
   const std::uint64_t first_shelf_;
   const std::uint64_t first_rank_;
   std::atomic<std::int64_t> epoch_ = 0;
@@ -106,10 +122,9 @@ class ClipStore {
   bool left_ = false;
 
   std::mutex mutex_;
-  /// By shelf. The ledger hears of them with the next reserve(), which spares a lock for each.
+  /// By shelf. The ledger hears of them when it is next opened, which spares a lock for each.
   std::map<std::uint64_t, std::uint64_t> removed_;
-  double clip_bytes_ = 0;
-  double room_bytes_ = 0;  // For clips, theirs included. 0 while idle things could make way.
+  Room last_room_;
 };
 
 }  // namespace stoker

@@ -334,6 +334,52 @@ def test_a_disk_that_takes_no_more_costs_only_hits(videos, cache, tmp_path):
     assert not clips_in(tmp_path / "cache")
 
 
+def test_long_passes_keep_no_files_open(videos, tmp_path):
+    def with_few_descriptors():
+        most = max(map(int, os.listdir("/proc/self/fd"))) + 24
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        cache = sk.Cache(tmp_path, "1GB", epochs=64)
+        assert compared(rows_of(videos, 6), CLIP, cache, epochs=3)["no_room_clips"] == 0
+
+    assert os.waitpid(in_child(with_few_descriptors), 0)[1] == 0
+    assert len(clips_in(tmp_path)) > 100
+
+
+def test_a_tight_cache_goes_on_after_its_folder_is_deleted(videos, tmp_path):
+    with loader_of(rows_of(videos, 16), CLIP, sk.Cache(tmp_path / "c", 12 * CLIP_ROOM, epochs=4)) as loader:
+        epoch_of(loader)
+        (tmp_path / "c").rename(tmp_path / "gone")
+        shutil.rmtree(tmp_path / "gone", ignore_errors=True)
+        epoch_of(loader)
+        before = loader.stats()["look_ahead"]["hit_clips"]
+        for _ in range(4):
+            epoch_of(loader)
+        assert loader.stats()["look_ahead"]["hit_clips"] - before > 16
+
+
+def test_fields_that_share_their_decoding_are_kept_together_or_not_at_all(videos, tmp_path):
+    cache = sk.Cache(tmp_path / "c", 12 * CLIP_ROOM, epochs=4)
+    run(rows_of(videos), PIPELINES["like"], cache, epochs=3, threads=1)
+    sizes = collections.Counter(clip.stat().st_size for clip in clips_in(tmp_path / "c"))
+    assert len(sizes) == 2 and max(sizes.values()) - min(sizes.values()) <= 1
+
+    hooked = {"a": CLIP, "b": sk.Video("path", None, [sk.Resize(lambda ctx: (8, 8))], like="a")}
+    assert run(rows_of(videos), hooked, cache, epochs=2, seed=1)[1]["made_clips"] == 0
+
+
+def test_a_sample_of_several_videos_is_handed_in_before_any_later_clip_is_finished(videos, cache, tmp_path):
+    def order(data, epoch, rng):
+        return [[0], [4]] if epoch == 0 else []
+
+    def count_finished(sample, ctx):
+        return {"n": len([clip for clip in clips_in(tmp_path / "cache") if not clip.suffix])}
+
+    data = sk.open({"path": [videos] * 5})
+    with loader_of(data, CLIP, cache, order=order, map=count_finished, threads=1) as loader:
+        assert [batch["n"].tolist() for batch in loader] == [[0], [0]]
+        assert len(clips_in(tmp_path / "cache")) >= 3 or loader.stats()["look_ahead"]["made_clips"] >= 3
+
+
 def test_a_small_cache_keeps_the_clips_that_save_the_most(videos, tmp_path):
     costly = make_video(tmp_path / "costly.mp4", size="320x240")
     data, cache = rows_of([costly, videos[0]], 32), sk.Cache(tmp_path / "c", 16 * CLIP_ROOM, epochs=4)
@@ -373,6 +419,23 @@ def test_from_s3_a_hit_fetches_nothing(s3, proxy, videos, tmp_path):
                 epoch_of(loader)
             fetched.append(loader.stats()["network_bytes"])
     assert fetched[1] < 0.9 * fetched[0]
+
+
+def test_clips_that_get_no_room_are_not_fetched(s3, tmp_path):
+    long = Path(make_video(tmp_path / "long.mp4", "-g", 24, "-qp", 10, frames=192)).read_bytes()
+    data = sk.open([s3.put(f"{s3.bucket()}/long.mp4", long)] * 8, storage=s3.storage)
+
+    def fetched(cache):
+        def order(data, epoch, rng):
+            return [[row] for row in range(8)] if epoch == 0 else []
+
+        with loader_of(data, CLIP, cache, order=order) as loader:
+            epoch_of(loader)
+        return loader.stats()["network_bytes"], loader.stats()["look_ahead"]
+
+    fetched(None)  # Leaves the index.
+    (plain, _), (tight, figures) = fetched(None), fetched(sk.Cache(tmp_path / "c", 1, epochs=32))
+    assert figures["no_room_clips"] > 32 and tight <= 1.05 * plain
 
 
 def test_the_report_suggests_it_with_its_room_and_then_tells_its_cost(videos, cache):
