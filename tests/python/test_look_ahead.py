@@ -381,7 +381,7 @@ def test_a_sample_of_several_videos_is_handed_in_before_any_later_clip_is_finish
 
 
 def test_a_small_cache_keeps_the_clips_that_save_the_most(videos, tmp_path):
-    costly = make_video(tmp_path / "costly.mp4", size="320x240")
+    costly = make_video(tmp_path / "costly.mp4", size="256x192")
     data, cache = rows_of([costly, videos[0]], 32), sk.Cache(tmp_path / "c", 16 * CLIP_ROOM, epochs=4)
     field = sk.Video("path", sk.Clip(2, stride=40), CROP)
     with loader_of(data, field, cache, threads=1) as loader:
@@ -435,7 +435,8 @@ def test_clips_that_get_no_room_are_not_fetched(s3, tmp_path):
 
     fetched(None)  # Leaves the index.
     (plain, _), (tight, figures) = fetched(None), fetched(sk.Cache(tmp_path / "c", 1, epochs=32))
-    assert figures["no_room_clips"] > 32 and tight <= 1.05 * plain
+    # Only by fetching a first file whole does the cache find that it cannot hold one.
+    assert figures["no_room_clips"] > 32 and tight <= plain + 2 * len(long) < 4 * len(long)
 
 
 def test_the_report_suggests_it_with_its_room_and_then_tells_its_cost(videos, cache):
