@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
@@ -18,24 +17,21 @@
 #include <tuple>
 #include <utility>
 
+#include "base/whole_number.h"
+
 namespace stoker {
 namespace {
 
 constexpr int kMaxCpus = 8192;
 using CpuSets = std::array<cpu_set_t, kMaxCpus / CPU_SETSIZE>;
 
-std::optional<int> to_int(std::string_view text) {
-  int value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
-}
-
 // The number that it starts with, since Slurm writes "8(x2)" for two nodes of eight tasks.
 std::optional<int> first_variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     const char* value = std::getenv(name);
     const std::string_view text = value != nullptr ? value : "";
-    if (const auto number = to_int(text.substr(0, text.find_first_not_of("0123456789")))) return number;
+    if (const auto number = whole_number<int>(text.substr(0, text.find_first_not_of("0123456789"))))
+      return number;
   }
   return std::nullopt;
 }
@@ -82,7 +78,7 @@ std::vector<hwloc_obj_t> visible_gpus(const std::vector<hwloc_obj_t>& gpus, cons
   std::vector<hwloc_obj_t> visible;
   std::istringstream list(*limits.visible_gpus);
   for (std::string name; std::getline(list, name, ',');) {
-    const int number = to_int(name).value_or(-1);
+    const int number = whole_number<int>(name).value_or(-1);
     visible.push_back(number >= 0 && number < std::ssize(gpus) ? gpus[number] : nullptr);
   }
   return visible;
@@ -113,7 +109,7 @@ std::optional<double> idle_seconds_of(const std::vector<int>& cpus) {
     std::string name;
     std::array<double, 5> ticks{};  // User, nice, system, idle, I/O wait.
     words >> name;
-    if (!std::ranges::binary_search(cpus, to_int(name.substr(3)).value_or(-1))) continue;
+    if (!std::ranges::binary_search(cpus, whole_number<int>(name.substr(3)).value_or(-1))) continue;
     for (double& count : ticks) words >> count;
     busy += ticks[0] + ticks[2];
     idle += ticks[3] + ticks[4];

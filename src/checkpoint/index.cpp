@@ -4,12 +4,12 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 #include <random>
 #include <set>
 #include <utility>
 
+#include "base/whole_number.h"
 #include "checkpoint/layout.h"
 #include "dataset/parallel.h"
 #include "media/raw_bytes.h"
@@ -37,22 +37,16 @@ std::string folder_of(std::string_view location) {
   return std::string(path.substr(0, slash + 1)) += location.substr(path.size());
 }
 
-std::optional<std::uint64_t> number_in(std::string_view text, int base = 10) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
-}
-
 // STEM-00001-of-00002.GENERATION-MARK.safetensors
 std::optional<std::uint64_t> generation_of_part(std::string_view name) {
   if (!name.ends_with(kFileSuffix)) return std::nullopt;
   name.remove_suffix(kFileSuffix.size());
   const std::size_t dot = name.rfind('.'), dash = name.rfind('-');
   if (dot == std::string_view::npos || dash == std::string_view::npos || dash < dot ||
-      name.size() - dash - 1 != kMarkDigits || !number_in(name.substr(dash + 1), 16)) {
+      name.size() - dash - 1 != kMarkDigits || !whole_number(name.substr(dash + 1), 16)) {
     return std::nullopt;
   }
-  return number_in(name.substr(dot + 1, dash - dot - 1));
+  return whole_number(name.substr(dot + 1, dash - dot - 1));
 }
 
 // The parts of "model-ema" or "model-2" are not those of "model".
@@ -61,7 +55,7 @@ bool has_stem(std::string_view name, std::string_view stem) {
   name.remove_prefix(stem.size());
   const std::size_t dot = name.find('.'), of = name.find("-of-");
   return name.starts_with('-') && of < dot && of > 0 && dot != std::string_view::npos &&
-         number_in(name.substr(1, of - 1)) && number_in(name.substr(of + 4, dot - of - 4)) &&
+         whole_number(name.substr(1, of - 1)) && whole_number(name.substr(of + 4, dot - of - 4)) &&
          std::count(name.begin(), name.end(), '.') == 2;
 }
 
@@ -70,7 +64,7 @@ std::uint64_t generation_in(std::string_view head) {
   if (key == std::string_view::npos) return 0;
   head.remove_prefix(key + kGenerationKey.size() + 2);
   head.remove_prefix(std::min(head.find_first_not_of(": \t\r\n"), head.size()));
-  return number_in(head.substr(0, head.find_first_not_of("0123456789"))).value_or(0) % kMaxGeneration;
+  return whole_number(head.substr(0, head.find_first_not_of("0123456789"))).value_or(0) % kMaxGeneration;
 }
 
 // Null if there is none.
@@ -92,7 +86,7 @@ void check_numbering(const std::string& folder, const std::vector<std::string>& 
     const std::string_view stem = name.substr(0, name.size() - kFileSuffix.size());
     const std::size_t of = stem.rfind("-of-"), dash = stem.substr(0, of).rfind('-');
     if (of == std::string_view::npos || dash == std::string_view::npos) continue;
-    if (const auto total = number_in(stem.substr(of + 4)))
+    if (const auto total = whole_number(stem.substr(of + 4)))
       ++counts[{std::string(stem.substr(0, dash)), *total}];
   }
   for (const auto& [set, count] : counts) {

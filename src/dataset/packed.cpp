@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
 #include <stdexcept>
 #include <utility>
 
+#include "base/whole_number.h"
 #include "dataset/blobs.h"
 #include "dataset/columns.h"
 #include "dataset/manifest.h"
@@ -29,12 +29,8 @@ std::int64_t version_to_read(const std::string& pack, const OpenOptions& options
                     "is a pack that is not finished; run the same `stoker pack` again, or wait for it");
   }
   const std::string& text = *options.version;
-  std::int64_t number = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error == std::errc() && rest == text.data() + text.size() && number > 0 &&
-      open_if_there(*options.storage, version_location(pack, number))) {
-    return number;
-  }
+  const std::int64_t number = whole_number<std::int64_t>(text).value_or(0);
+  if (number > 0 && open_if_there(*options.storage, version_location(pack, number))) return number;
   throw DataError(without_secrets(pack),
                   fmt::format("has no version {}; they count from 1, and the latest is {}", excerpt(text),
                               latest_version(pack, *options.storage)));

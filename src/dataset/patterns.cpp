@@ -4,12 +4,12 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <stdexcept>
 
+#include "base/whole_number.h"
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
 #include "dataset/rows.h"
@@ -42,12 +42,6 @@ std::size_t first_wildcard(std::string_view location) {
   return location.find_first_of("*?[", start_of_pattern(location));
 }
 
-std::optional<std::uint32_t> number_of(std::string_view digits) {
-  std::uint32_t number = 0;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  return error == std::errc() && end == digits.data() + digits.size() ? std::optional(number) : std::nullopt;
-}
-
 void check_count(std::size_t count) {
   if (count > kMaxExpansions)
     throw std::invalid_argument(fmt::format("the pattern stands for more than {} files", kMaxExpansions));
@@ -67,8 +61,8 @@ std::vector<std::string> choices_of(std::string_view inside) {
   if (dots == std::string_view::npos) return {};
   const std::string_view from = inside.substr(0, dots);
   const std::string_view to = inside.substr(dots + 2);
-  const auto first = number_of(from);
-  const auto last = number_of(to);
+  const auto first = whole_number<std::uint32_t>(from);
+  const auto last = whole_number<std::uint32_t>(to);
   if (!first || !last) return {};
   const auto is_padded = [](std::string_view digits) { return digits.size() > 1 && digits.front() == '0'; };
   const std::size_t width = is_padded(from) || is_padded(to) ? std::max(from.size(), to.size()) : 1;

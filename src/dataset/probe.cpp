@@ -10,6 +10,7 @@
 #include "dataset/rows.h"
 #include "dataset/text_cells.h"
 #include "media/audio.h"
+#include "media/diagnosis.h"
 #include "sample/footage.h"
 #include "stoker/dataset.h"
 #include "stoker/errors.h"
@@ -49,7 +50,7 @@ Finding probe_media(const Media& media, const Storage& storage) {
   } catch (const DataError& error) {
     // A file that is named like a video is a bad one without pictures.
     const bool names_video = media_kind_of(path_of(media.location)) == MediaKind::kVideo;
-    if (names_video || !error.reason().starts_with("is audio only")) throw;
+    if (names_video || !is_audio_only(error)) throw;
   }
   return {.duration = describe(*audio_index_of(media.open(storage))).duration};
 }

@@ -24,6 +24,7 @@
 #include "dataset/rows.h"
 #include "media/audio.h"
 #include "media/audio_index.h"
+#include "media/diagnosis.h"
 #include "media/tensor.h"
 #include "sample/picture_watch.h"
 #include "storage/location.h"
@@ -133,7 +134,7 @@ struct Inspection {
     } catch (const DataError& error) {
       // A file that is named like a video is a bad one without pictures.
       if (named != MediaKind::kNone) throw;
-      if (error.reason().starts_with("is audio only")) return inspect_audio(open(media));
+      if (is_audio_only(error)) return inspect_audio(open(media));
       if (!holds_tensors(media)) throw;
       return inspect_tensor(*open(media));
     }

@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
 #include <filesystem>
 #include <optional>
 #include <unordered_map>
 #include <utility>
 
+#include "base/whole_number.h"
 #include "dataset/manifest.h"
 #include "dataset/manifest_limits.h"
 #include "dataset/skimmer.h"
@@ -25,18 +25,11 @@ constexpr int kMaxLinkDepth = 16;
 
 std::string_view until_nul(std::string_view field) { return field.substr(0, field.find('\0')); }
 
-std::optional<std::uint64_t> digits(std::string_view text, int base) {
-  std::uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
 // Octal, or for what does not fit GNU's big-endian bytes after a mark.
 std::optional<std::uint64_t> number(std::string_view field) {
   if (field.front() != '\x80') {
     const std::string_view text = trim(until_nul(field));
-    return text.empty() ? 0 : digits(text, 8);
+    return text.empty() ? 0 : whole_number(text, 8);
   }
   std::uint64_t value = 0;
   for (const unsigned char byte : field.substr(1)) {
@@ -164,7 +157,7 @@ class TarReader {
     // Each record is "LENGTH key=value\n", where the length counts all of it.
     while (!content.empty() && content.front() != '\0') {
       const std::size_t space = content.find(' ');
-      const std::uint64_t length = digits(content.substr(0, space), 10).value_or(0);
+      const std::uint64_t length = whole_number(content.substr(0, space)).value_or(0);
       const std::size_t equals = content.substr(0, length).find('=');
       if (length > content.size() || equals == std::string_view::npos || content[length - 1] != '\n')
         fail("is damaged: an extended header is malformed at " + place());
@@ -172,7 +165,7 @@ class TarReader {
       const std::string_view value = content.substr(equals + 1, length - equals - 2);
       if (key == "path") overrides_.name = value;
       if (key == "linkpath") overrides_.target = value;
-      if (key == "size") overrides_.size = digits(value, 10).value_or(UINT64_MAX);
+      if (key == "size") overrides_.size = whole_number(value).value_or(UINT64_MAX);
       if (key.starts_with("GNU.sparse.")) overrides_.is_sparse = true;
       content.remove_prefix(length);
     }

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/gate.h"
 #include "base/threads.h"
 #include "media/packet_scan.h"
 #include "storage/per_process.h"
@@ -11,29 +12,8 @@ namespace {
 
 // Remote files are indexed by far more threads than there are cores. That suits waiting, but not whole
 // decodes, each with a decoder's memory.
-class DecodingPermit {
- public:
-  DecodingPermit() {
-    std::unique_lock lock(all_.mutex);
-    wait_interruptibly(all_.returned, lock, [&] { return all_.left > 0; });
-    --all_.left;
-  }
-  ~DecodingPermit() {
-    const std::lock_guard lock(all_.mutex);
-    ++all_.left;
-    all_.returned.notify_one();
-  }
-  DecodingPermit(const DecodingPermit&) = delete;
-  DecodingPermit& operator=(const DecodingPermit&) = delete;
-
- private:
-  struct Permits {
-    std::mutex mutex;
-    std::condition_variable returned;
-    int left = 2 * usable_cores();
-  };
-
-  Permits& all_ = process_wide<Permits>();
+struct WholeDecodes {
+  Gate at_once{2 * static_cast<std::uint64_t>(usable_cores())};
 };
 
 }  // namespace
@@ -52,8 +32,8 @@ VideoIndex build_index(const std::shared_ptr<ByteSource>& source) {
   if (scan.regular) {
     if (auto index = index_from_timestamps(source, scan)) return std::move(*index);
   }
-  std::optional<DecodingPermit> permit;
-  if (source->has_latency()) permit.emplace();
+  std::optional<Gate::Pass> pass;
+  if (source->has_latency()) pass.emplace(process_wide<WholeDecodes>().at_once, 1);
   return index_by_decoding(source, scan);
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "media/diagnosis.h"
 #include "media/limits.h"
 #include "media/packet_reader.h"
 #include "media/video_format.h"
@@ -94,9 +95,9 @@ std::optional<std::int64_t> locate(const ByteSource& source, const AVPacket& pac
     audio = audio || stream->codecpar->codec_type == AVMEDIA_TYPE_AUDIO;
     cover = cover || (stream->disposition & AV_DISPOSITION_ATTACHED_PIC) != 0;
   }
-  demuxer.fail(!audio  ? "has no video stream"
-               : cover ? "is audio only: its one picture is cover art"
-                       : "is audio only: it has no video stream");
+  if (!audio) demuxer.fail("has no video stream");
+  demuxer.fail(
+      fmt::format("{}: {}", kAudioOnly, cover ? "its one picture is cover art" : "it has no video stream"));
 }
 
 // FFmpeg numbers an AVI's packets as it meets them, so after skipping damage it is behind without a word.

@@ -1,13 +1,13 @@
 #include "pack/member.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
 #include "dataset/text.h"
 #include "media/audio.h"
+#include "media/diagnosis.h"
 #include "media/ffmpeg.h"
 #include "media/frame_reader.h"
 #include "media/packet_reader.h"
@@ -17,8 +17,6 @@
 
 namespace stoker {
 namespace {
-
-const Report kNobody = [](const std::string&, const char*) {};
 
 // An original's bytes, once they are in a spool.
 class SpooledCopy final : public ByteSource {
@@ -44,22 +42,19 @@ class SpooledCopy final : public ByteSource {
   std::string annex_;
 };
 
-class Discard final : public PictureSink {
- public:
-  Region needed(std::int64_t, const PictureFormat& format, Orientation) override {
-    return {0, 0, format.size.height, format.size.width};
-  }
-  void take(std::int64_t, const Picture&, Orientation) override {}
-};
-
 std::shared_ptr<const Footage> footage_of(const std::shared_ptr<ByteSource>& source, const Storage& storage,
                                           const std::string& pattern = "") {
   Fetcher fetcher(storage);
   const Media media{source->name(), [source](const Storage&) { return source; }};
-  return Footage::open(media, fetcher, Fetcher::Share::kPart, {.pattern = pattern}, kNobody);
+  return Footage::open(media, fetcher, Fetcher::Share::kPart, {.pattern = pattern},
+                       [](const std::string&, const char*) {});
 }
 
-bool is_audio_only(const DataError& error) { return error.reason().starts_with("is audio only"); }
+// Throws DataError for the first frame that cannot be decoded.
+void check_pictures(const Footage& footage, const Storage& storage) {
+  for (std::int64_t frame = 0; frame < footage.info().frames; ++frame)
+    read_pictures(footage, storage, frame, frame + 1, [](std::int64_t, const Picture&, Orientation) {});
+}
 
 void check_tensors(const ByteSource& source) {
   try {
@@ -166,8 +161,7 @@ class MemberMaker {
     const std::optional<ScaledStill> scaled =
         is_jpeg && settings_.short_side ? scale_still(still, storage_, settings_) : std::nullopt;
     if (!scaled) {
-      Discard discard;
-      still.read(storage_, std::array{std::int64_t{0}}, discard, kNobody);
+      check_pictures(still, storage_);
       return note_if_large(still);
     }
     made_.pieces = {{made_.spool->append(std::as_bytes(std::span(scaled->jpeg))), scaled->jpeg.size()}};
@@ -178,20 +172,16 @@ class MemberMaker {
   }
 
   void take_folder() {
-    std::vector<Storage::Entry> entries;
-    entries.reserve(annex_.files.size());
-    for (const Annex::File& file : annex_.files) entries.push_back({file.name});
-    const bool is_one_series = passes([&] { frames_among(entries, original_.name(), ""); });
     const auto is_jpeg = [](const Annex::File& file) {
       return is_one_of(extension_of(file.name), {"jpg", "jpeg", "jfif"});
     };
-    const auto footage = footage_of(source_, storage_, is_one_series ? "" : "*");
+    std::shared_ptr<const Footage> footage;
+    const bool is_one_series = passes([&] { footage = footage_of(source_, storage_); });
+    if (!is_one_series) footage = footage_of(source_, storage_, "*");
     const bool is_kept =
         settings_.as == PackAs::kCopy || (settings_.as == PackAs::kFrames && !is_large(*footage));
     if (!is_kept && is_one_series && std::ranges::all_of(annex_.files, is_jpeg)) return encode(*footage);
-    Discard discard;
-    for (std::int64_t frame = 0; frame < footage->info().frames; ++frame)
-      footage->read(storage_, {&frame, 1}, discard, kNobody);
+    check_pictures(*footage, storage_);
     note_if_large(*footage);
   }
 

@@ -27,25 +27,6 @@ constexpr std::int64_t kMostBatchBytes = 384 << 20;
 // Scalers differ a little, and the promise should hold whichever one made the picture that is compared.
 constexpr double kScalerAllowanceDecibels = 0.5;
 
-// Hands over each picture whole.
-template <typename Take>
-void read_pictures(const Footage& footage, const Storage& storage, std::int64_t first, std::int64_t end,
-                   const Take& take) {
-  struct Sink final : PictureSink {
-    explicit Sink(const Take& function) : function(function) {}
-    Region needed(std::int64_t, const PictureFormat& format, Orientation) override {
-      return {0, 0, format.size.height, format.size.width};
-    }
-    void take(std::int64_t frame, const Picture& picture, Orientation orientation) override {
-      function(frame, picture, orientation);
-    }
-    const Take& function;
-  } sink(take);
-  std::vector<std::int64_t> frames(end - first);
-  std::iota(frames.begin(), frames.end(), first);
-  footage.read(storage, frames, sink, [](const std::string&, const char*) {});
-}
-
 Size packed_size(const Footage& footage, const PackSettings& settings) {
   const Size size = footage.info().size;
   if (!settings.short_side || std::min(size.height, size.width) <= *settings.short_side) return size;
@@ -250,6 +231,23 @@ class Transcoding {
 };
 
 }  // namespace
+
+void read_pictures(const Footage& footage, const Storage& storage, std::int64_t first, std::int64_t end,
+                   const TakePicture& take) {
+  struct Sink final : PictureSink {
+    explicit Sink(const TakePicture& function) : function(function) {}
+    Region needed(std::int64_t, const PictureFormat& format, Orientation) override {
+      return {0, 0, format.size.height, format.size.width};
+    }
+    void take(std::int64_t frame, const Picture& picture, Orientation orientation) override {
+      function(frame, picture, orientation);
+    }
+    const TakePicture& function;
+  } sink(take);
+  std::vector<std::int64_t> frames(end - first);
+  std::iota(frames.begin(), frames.end(), first);
+  footage.read(storage, frames, sink, [](const std::string&, const char*) {});
+}
 
 TranscodedVideo transcode(const Footage& footage, const Storage& storage, const PackSettings& settings,
                           Spool& packets, const Spread& spread) {

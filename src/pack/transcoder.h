@@ -17,6 +17,11 @@ namespace stoker {
 /// returns, or throws the first failure, once no call is running.
 using Spread = std::function<void(std::size_t count, const std::function<void(std::size_t)>& work)>;
 
+using TakePicture = std::function<void(std::int64_t frame, const Picture& picture, Orientation orientation)>;
+/// Hands over the frames from `first` to before `end`, each whole and in any order.
+void read_pictures(const Footage& footage, const Storage& storage, std::int64_t first, std::int64_t end,
+                   const TakePicture& take);
+
 struct TranscodedVideo {
   /// Its packets' offsets are the spool's. The caller lays the packets end to end, in the index's order.
   VideoIndex index;

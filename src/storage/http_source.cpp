@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 #include <deque>
 #include <filesystem>
@@ -14,6 +13,7 @@
 
 #include "base/buffer.h"
 #include "base/threads.h"
+#include "base/whole_number.h"
 #include "storage/backends.h"
 #include "storage/local_file.h"
 #include "storage/per_process.h"
@@ -29,13 +29,6 @@ constexpr std::uint64_t kMaxGapBytes = 64 << 10;
 constexpr std::uint64_t kPieceBytes = 4 << 20;
 constexpr std::size_t kPiecesInFlight = 16;
 
-std::optional<std::uint64_t> number_in(std::string_view text) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
 // From "Content-Range: bytes FIRST-LAST/TOTAL", or the Content-Length of a reply that has the whole object.
 struct Extent {
   std::optional<std::uint64_t> offset;
@@ -44,9 +37,9 @@ struct Extent {
 
 Extent extent_of(const HttpReply& reply) {
   const std::string_view range = reply.header("content-range");
-  if (reply.status == 200 && range.empty()) return {0, number_in(reply.header("content-length"))};
+  if (reply.status == 200 && range.empty()) return {0, whole_number(reply.header("content-length"))};
   const std::string_view from = range.substr(range.find(' ') + 1);
-  return {number_in(from.substr(0, from.find('-'))), number_in(range.substr(range.find('/') + 1))};
+  return {whole_number(from.substr(0, from.find('-'))), whole_number(range.substr(range.find('/') + 1))};
 }
 
 // Empty if the server gives no way to tell one version from another.

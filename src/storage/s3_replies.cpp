@@ -3,12 +3,12 @@
 #include <expat.h>
 
 #include <algorithm>
-#include <charconv>
 #include <climits>
 #include <ctime>
 #include <memory>
 #include <new>
 
+#include "base/whole_number.h"
 #include "storage/http_source.h"
 #include "storage/location.h"
 
@@ -120,11 +120,10 @@ std::optional<S3Listing> parse_s3_listing(std::string_view xml) {
   for (const Element& child : root.children) {
     if (child.name == "CommonPrefixes") listing.prefixes.push_back(key_in(child.text_of("Prefix")));
     if (child.name != "Contents") continue;
-    Storage::Object object{key_in(child.text_of("Key")), 0, version_of_etag(child.text_of("ETag"))};
-    const std::string size = child.text_of("Size");
-    const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), object.size);
-    if (object.name.empty() || error != std::errc() || end != size.data() + size.size()) return std::nullopt;
-    listing.objects.push_back(std::move(object));
+    std::string key = key_in(child.text_of("Key"));
+    const std::optional<std::uint64_t> size = whole_number(child.text_of("Size"));
+    if (key.empty() || !size) return std::nullopt;
+    listing.objects.push_back({std::move(key), *size, version_of_etag(child.text_of("ETag"))});
     listing.modified.push_back(unix_time_of(child.text_of("LastModified")));
   }
   if (root.text_of("IsTruncated") == "true") {
