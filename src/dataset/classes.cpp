@@ -60,4 +60,10 @@ void number_classes(NamedColumns& columns, std::span<const std::string> classes,
   set_column(columns, "class", cells.with_items(std::move(names)));
 }
 
+Dataset Dataset::with_classes(std::span<const std::string> classes) const {
+  NamedColumns table = columns();
+  number_classes(table, classes, "the dataset");
+  return with_columns(table);
+}
+
 }  // namespace stoker

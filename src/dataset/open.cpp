@@ -1,10 +1,10 @@
+// Telling what a source is, and having it read.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <set>
 #include <stdexcept>
 
 #include "dataset/classes.h"
@@ -14,9 +14,10 @@
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
 #include "dataset/packed.h"
-#include "dataset/parallel.h"
 #include "dataset/patterns.h"
+#include "dataset/shard_names.h"
 #include "dataset/shards.h"
+#include "dataset/table_formats.h"
 #include "dataset/tar.h"
 #include "dataset/text.h"
 #include "stoker/dataset.h"
@@ -61,119 +62,11 @@ std::string location_of(const std::string& source) {
   return location;
 }
 
-// The deepest folder that holds them all.
-std::string common_folder(const std::vector<std::string>& files) {
-  std::string folder = folder_of(files.front());
-  for (const std::string& file : files) {
-    while (!file.starts_with(folder + '/') && folder != folder_of(folder)) folder = folder_of(folder);
-  }
-  return folder;
-}
-
 std::string_view below(std::string_view folder, std::string_view file) {
   if (file.starts_with(folder)) file.remove_prefix(folder.size());
   return file.substr(!folder.empty() && file.starts_with('/') ? 1 : 0);
 }
 
-// From "train/0.tar" or "data/imagenet-train-00000.parquet".
-std::string_view split_of(std::string_view path) {
-  for (std::size_t start = 0;; ++start) {
-    const std::string_view word = path.substr(start, path.find_first_of("/-_.", start) - start);
-    if (names_split(word)) return word;
-    if ((start = path.find_first_of("/-_.", start)) == std::string_view::npos) return {};
-  }
-}
-
-bool is_iceberg_metadata(std::string_view name) {
-  return name.ends_with(".metadata.json") || name.ends_with(".metadata.json.gz");
-}
-
-std::string table_format_of(const std::string& folder, const Storage& storage) {
-  const auto entries = [&](const char* name) {
-    return storage.list(join_location(folder, name)).value_or(std::vector<Storage::Entry>{});
-  };
-  if (!entries("_delta_log").empty()) return "delta";
-  if (!entries(".hoodie").empty()) return "hudi";
-  const auto metadata = entries("metadata");
-  const auto is_of_iceberg = [](const Storage::Entry& entry) { return is_iceberg_metadata(entry.name); };
-  return std::any_of(metadata.begin(), metadata.end(), is_of_iceberg) ? "iceberg" : "";
-}
-
-// Only a table's log knows which of its files are current.
-void refuse_files_of_tables(const std::vector<std::string>& files,
-                            const std::shared_ptr<const Storage>& storage) {
-  std::set<std::string> parents;
-  for (const std::string& file : files) {
-    if (!scheme_of(file).starts_with("http")) parents.insert(folder_of(absolute_root(file)));
-  }
-  std::set<std::string> above;
-  for (std::string folder : parents) {
-    std::error_code error;
-    if (!is_remote(folder)) folder = std::filesystem::canonical(folder, error);
-    while (!folder.empty() && above.insert(folder).second) folder = folder_of(folder);
-  }
-  const auto folders = std::make_shared<const std::vector<std::string>>(above.begin(), above.end());
-  const auto formats = std::make_shared<std::vector<std::string>>(folders->size());
-  for_each_in_parallel(folders->size(), is_remote(files.front()) ? kRemoteThreads : 1,
-                       [folders, formats, storage](std::size_t i) {
-                         try {
-                           (*formats)[i] = table_format_of((*folders)[i], *storage);
-                         } catch (const Error&) {
-                           // Whoever may read the files need not be allowed to list what lies above them.
-                           (*formats)[i].clear();
-                         }
-                       });
-  for (std::size_t i = 0; i < folders->size(); ++i) {
-    if ((*formats)[i].empty()) continue;
-    throw DataError(
-        without_secrets((*folders)[i]),
-        fmt::format("is a table in the format '{}', whose Parquet files also hold deleted and replaced "
-                    "rows; open the table by this path, or pass format='parquet' to read the files "
-                    "as they are",
-                    (*formats)[i]));
-  }
-}
-
-// Those of a folder's files that hold its rows in this format. Hive and Athena write no extensions.
-std::vector<std::string> shards_among(const std::vector<std::string>& names, std::string_view format,
-                                      bool takes_bare_names) {
-  const auto base_of = [](std::string_view name) { return name.substr(name.rfind('/') + 1); };
-  std::vector<std::string> shards;
-  for (const std::string& name : names) {
-    // Spark keeps its unfinished work under such names.
-    const bool is_private = name.starts_with('_') || name.find("/_") != std::string::npos;
-    const bool is_bare = takes_bare_names && extension_of(name).empty() && !name.ends_with("$folder$") &&
-                         !is_one_of(base_of(name), {"readme", "license", "notice"});
-    if ((is_bare || shard_format_of(name) == format) && (format == "tar" || !is_private))
-      shards.push_back(name);
-  }
-  // Hugging Face leaves the results of map() and shuffle() beside the data.
-  const auto is_cache = [&](const std::string& name) { return base_of(name).starts_with("cache-"); };
-  if (format == "arrow" && !std::all_of(shards.begin(), shards.end(), is_cache))
-    std::erase_if(shards, is_cache);
-  return shards;
-}
-
-// Whether the media beside shards are so few that they may only illustrate them.
-bool may_illustrate(const std::vector<FolderContents::File>& media, std::string_view format,
-                    std::size_t shards) {
-  constexpr std::size_t kFew = 16;
-  const auto is_picture = [](const FolderContents::File& file) {
-    return file.kind == MediaKind::kImage || file.kind == MediaKind::kGif;
-  };
-  return media.size() <= std::max(shards, kFew) &&
-         (format == "tar" || std::all_of(media.begin(), media.end(), is_picture));
-}
-
-// The folder that holds all the files of a table, or the one above its partitions.
-std::string home_of(const std::vector<std::string>& files, const std::string& opened) {
-  std::string home = common_folder(files);
-  while (home.size() > opened.size() && home.find('=', home.rfind('/') + 1) != std::string::npos)
-    home = folder_of(home);
-  return home.size() > opened.size() ? home : opened;
-}
-
-// Tells what a source is, and has it read.
 class Opener {
  public:
   explicit Opener(const OpenOptions& options)
@@ -465,12 +358,6 @@ Dataset Dataset::open(const std::string& source, const OpenOptions& options) {
 
 Dataset Dataset::open_shards(const std::vector<std::string>& sources, const OpenOptions& options) {
   return Opener(options).open_shards(sources);
-}
-
-Dataset Dataset::with_classes(std::span<const std::string> classes) const {
-  NamedColumns table = columns();
-  number_classes(table, classes, "the dataset");
-  return with_columns(table);
 }
 
 }  // namespace stoker

@@ -12,7 +12,7 @@
 #include "dataset/columns.h"
 #include "dataset/manifest.h"
 #include "dataset/media_path.h"
-#include "dataset/packing.h"
+#include "dataset/saved_form.h"
 #include "dataset/text.h"
 
 namespace stoker {
@@ -122,7 +122,7 @@ std::string PackedItems::read_annex(std::uint32_t shard, const ByteSource& conte
 }
 
 std::string PackedItems::saved() const {
-  Packer out;
+  SavedWriter out;
   out.text(pack_);
   out.text(write_inventory(inventory_));
   return std::string(kSavedTag) + std::move(out).finish();
@@ -130,7 +130,7 @@ std::string PackedItems::saved() const {
 
 std::shared_ptr<const Blobs> PackedItems::from_saved(std::string_view saved,
                                                      std::shared_ptr<const Storage> storage) {
-  Unpacker in(saved.substr(kSavedTag.size()));
+  SavedReader in(saved.substr(kSavedTag.size()));
   std::string pack = in.text();
   return std::make_shared<PackedItems>(std::move(pack), read_inventory(in.text()), std::move(storage));
 }

@@ -13,8 +13,8 @@
 
 #include "base/threads.h"
 #include "dataset/blobs.h"
+#include "dataset/cached_record.h"
 #include "dataset/media_path.h"
-#include "dataset/packing.h"
 #include "dataset/parquet_pages.h"
 #include "stoker/errors.h"
 #include "storage/per_process.h"

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include "dataset/packing.h"
+#include "dataset/saved_form.h"
 #include "dataset/skimmer.h"
 #include "stoker/errors.h"
 
@@ -386,7 +386,7 @@ std::optional<PageIndex> PageIndex::build(const std::shared_ptr<ByteSource>& fil
 }
 
 std::string PageIndex::saved() const {
-  Packer out;
+  SavedWriter out;
   out.values(cells_);
   out.number(pages_.size());
   for (const Page& page : pages_) {
@@ -398,7 +398,7 @@ std::string PageIndex::saved() const {
 }
 
 PageIndex PageIndex::restore(std::string_view saved) {
-  Unpacker in(saved);
+  SavedReader in(saved);
   PageIndex index;
   index.cells_ = in.values<Cell>();
   index.pages_.resize(in.number());

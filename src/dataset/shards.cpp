@@ -11,10 +11,10 @@
 
 #include "base/threads.h"
 #include "dataset/blobs.h"
+#include "dataset/cached_record.h"
 #include "dataset/column_types.h"
 #include "dataset/manifest_limits.h"
 #include "dataset/media_names.h"
-#include "dataset/packing.h"
 #include "dataset/parallel.h"
 #include "dataset/rows.h"
 #include "dataset/tar.h"
@@ -110,14 +110,14 @@ ShardIndex index_of(const std::string& location, const Storage& storage, const W
   const CachedRecord cached("shards", identity,
                             wanted ? fmt::format("2 of {}", fmt::join(*wanted, "/")) : "2");
   if (const auto record = cached.load()) {
-    Unpacker in(*record);
+    SavedReader in(*record);
     index.members.resize(in.number());
     for (TarMember& member : index.members) member = {in.text(), in.number(), in.number(), in.text()};
     return index;
   }
   index.members =
       read_tar(*source, [&](std::string_view name) { return holds_text(split(name).column, wanted); });
-  Packer out;
+  SavedWriter out;
   out.number(index.members.size());
   for (const TarMember& member : index.members) {
     out.text(member.name);
@@ -185,7 +185,7 @@ class Members final : public Blobs {
   }
 
   std::string saved() const override {
-    Packer out;
+    SavedWriter out;
     out.number(layout_->shards.size());
     for (const Shard& shard : layout_->shards) {
       for (const std::string* text : {&shard.location, &shard.name, &shard.version}) out.text(*text);
@@ -333,7 +333,7 @@ class TableBuilder {
 
 std::shared_ptr<const Blobs> restore_shard_members(std::string_view saved,
                                                    std::shared_ptr<const Storage> storage) {
-  Unpacker in(saved);
+  SavedReader in(saved);
   Layout layout;
   layout.shards.resize(in.number());
   for (Shard& shard : layout.shards) shard = {in.text(), in.text(), in.text()};

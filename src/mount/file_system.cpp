@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <array>
@@ -15,7 +14,10 @@
 #include <utility>
 #include <vector>
 
+#include "mount/failure_log.h"
 #include "mount/fuse.h"
+#include "mount/inodes.h"
+#include "mount/kernel_call.h"
 #include "mount/open_file.h"
 #include "storage/backends.h"
 
@@ -38,41 +40,6 @@ bool is_being_killed(pid_t thread) {
   return false;
 }
 
-// A request of the kernel's, which gets exactly one answer.
-class Call : public std::enable_shared_from_this<Call> {
- public:
-  Call(fuse_req_t request, std::vector<std::weak_ptr<Call>>& interrupted)
-      : request_(request), thread_(fuse_req_ctx(request)->pid), interrupted_(interrupted) {
-    fuse_req_interrupt_func(
-        request,
-        [](fuse_req_t, void* data) {
-          auto& self = *static_cast<Call*>(data);
-          self.interrupted_.push_back(self.weak_from_this());
-        },
-        this);
-  }
-  ~Call() { refuse(EIO); }
-  Call(const Call&) = delete;
-  Call& operator=(const Call&) = delete;
-
-  pid_t thread() const { return thread_; }
-  /// Null once it has been answered.
-  fuse_req_t request() const { return request_; }
-
-  /// Whether the kernel took the answer.
-  template <typename Reply, typename... Arguments>
-  bool answer(Reply reply, Arguments... arguments) {
-    return request_ != nullptr && reply(std::exchange(request_, nullptr), arguments...) == 0;
-  }
-  void refuse(int code) { answer(fuse_reply_err, code); }
-
- private:
-  fuse_req_t request_;
-  pid_t thread_;
-  std::vector<std::weak_ptr<Call>>& interrupted_;
-};
-using SharedCall = std::shared_ptr<Call>;
-
 struct Cause {
   int code = EIO;
   std::string words;
@@ -93,85 +60,6 @@ Cause cause_of(const std::exception_ptr& failure) {
     return {EIO, error.what()};
   }
 }
-
-// One line for each cause, however many readers meet it.
-class Log {
- public:
-  explicit Log(std::function<void(const std::string&)> write) : write_(std::move(write)) {}
-
-  void add(const std::string& words) {
-    const auto now = Clock::now();
-    if (now - since_ > kQuietTime) {
-      said_.clear();
-      since_ = now;
-    }
-    if (!write_ || said_.size() > kMaxLines || !said_.insert(words).second) return;
-    std::string line;
-    for (const unsigned char c : words)
-      line += c < ' ' || c == 0x7F ? fmt::format("\\x{:02x}", c) : std::string(1, static_cast<char>(c));
-    try {
-      write_(said_.size() > kMaxLines ? "more failures follow, which are left out for some seconds" : line);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a full disk must not end the mount.
-    }
-  }
-
- private:
-  static constexpr std::chrono::seconds kQuietTime{10};
-  static constexpr std::size_t kMaxLines = 100;
-
-  std::function<void(const std::string&)> write_;
-  std::unordered_set<std::string> said_;
-  Clock::time_point since_;
-};
-
-// The items that the kernel knows of. A number is a hash, and so the same in every mount of the folder.
-class Inodes {
- public:
-  struct Inode {
-    Item item;
-    std::uint64_t lookups = 0;  // Those that the kernel has not forgotten.
-    int handles = 0;
-    bool was_opened = false;
-    std::unique_ptr<MountedFile> open;
-  };
-
-  Inodes() { inodes_[FUSE_ROOT_ID].lookups = 1; }
-
-  Inode& at(fuse_ino_t number) { return inodes_.at(number); }
-
-  fuse_ino_t number_of(const Item& item) const {
-    if (item.path.empty()) return FUSE_ROOT_ID;
-    const std::string& version = item.file ? item.file->version : item.path;
-    const std::uint64_t seed =
-        XXH3_64bits_withSeed(version.data(), version.size(), item.file ? item.file->size : 0);
-    // Few enough bits for programs that keep it in a double.
-    fuse_ino_t number = (XXH3_64bits_withSeed(item.path.data(), item.path.size(), seed) >> 12) + 2;
-    for (;; ++number) {
-      const auto taken = inodes_.find(number);
-      if (taken == inodes_.end()) return number;
-      const Item& other = taken->second.item;
-      if (other.path == item.path && (!item.file || (other.file && is_same_version(*other.file, *item.file))))
-        return number;
-    }
-  }
-
-  fuse_ino_t remember(const Item& item) {
-    const fuse_ino_t number = number_of(item);
-    Inode& inode = inodes_[number];
-    if (inode.lookups++ == 0) inode.item = item;
-    return number;
-  }
-
-  void forget(fuse_ino_t number, std::uint64_t lookups) {
-    const auto found = inodes_.find(number);
-    if (found == inodes_.end() || number == FUSE_ROOT_ID) return;
-    found->second.lookups -= std::min(lookups, found->second.lookups);
-    if (found->second.lookups == 0 && found->second.handles == 0) inodes_.erase(found);
-  }
-
- private:
-  std::unordered_map<fuse_ino_t, Inode> inodes_;
-};
 
 class StoreFileSystem final : public FileSystem {
  public:
@@ -208,7 +96,7 @@ class StoreFileSystem final : public FileSystem {
 
   // Any other signal leaves the request waiting, as on NFS: EINTR in a page fault would be a SIGBUS.
   bool release_the_killed() override {
-    std::erase_if(interrupted_, [](const std::weak_ptr<Call>& weak) {
+    std::erase_if(interrupted_, [](const std::weak_ptr<KernelCall>& weak) {
       const SharedCall call = weak.lock();
       if (call && is_being_killed(call->thread())) call->refuse(EINTR);
       return !call || call->request() == nullptr;
@@ -234,7 +122,7 @@ class StoreFileSystem final : public FileSystem {
     StoreFileSystem& self = self_of(request);
     SharedCall call;
     try {
-      call = std::make_shared<Call>(request, self.interrupted_);
+      call = std::make_shared<KernelCall>(request, self.interrupted_);
       (self.*Method)(call, arguments...);
     } catch (const std::exception&) {  // It cannot be thrown through libfuse's C frames.
       if (call) return self.fail(*call, std::current_exception());
@@ -242,7 +130,7 @@ class StoreFileSystem final : public FileSystem {
     }
   }
 
-  void fail(Call& call, const std::exception_ptr& failure) {
+  void fail(KernelCall& call, const std::exception_ptr& failure) {
     const auto [code, words] = cause_of(failure);
     ++failures_;
     log_.add(words);
@@ -320,7 +208,7 @@ class StoreFileSystem final : public FileSystem {
 
   // The kernel repeats an open() only once. So it is given the version that the first try found, however
   // often the file has been replaced since.
-  Opening* opening_to_repeat(const Call& call, const std::string& path) {
+  Opening* opening_to_repeat(const KernelCall& call, const std::string& path) {
     const auto found = to_repeat_.find(call.thread());
     return found != to_repeat_.end() && found->second.opened.item.path == path &&
                    Clock::now() - found->second.time < errands_.timeout()
@@ -356,7 +244,7 @@ class StoreFileSystem final : public FileSystem {
         });
   }
 
-  void finish_opening(Call& call, fuse_ino_t number, Opening opening) {
+  void finish_opening(KernelCall& call, fuse_ino_t number, Opening opening) {
     if (call.request() == nullptr) return errands_.drop(std::move(opening.opened.source));
     Inodes::Inode& inode = inodes_.at(number);
     if (!is_same_version(*opening.opened.item.file, *inode.item.file)) {
@@ -435,7 +323,7 @@ class StoreFileSystem final : public FileSystem {
         });
   }
 
-  void send_entries(Call& call, const Listing& listing, std::size_t size, std::size_t place,
+  void send_entries(KernelCall& call, const Listing& listing, std::size_t size, std::size_t place,
                     bool with_facts) {
     const std::string& folder = listing.folder();
     const std::string parent =
@@ -485,13 +373,13 @@ class StoreFileSystem final : public FileSystem {
   const std::time_t started_ = std::time(nullptr);
   const uid_t user_ = ::getuid();
   const gid_t group_ = ::getgid();
-  Log log_;
+  FailureLog log_;
   Prefetcher read_ahead_;
   Inodes inodes_;
   std::unordered_map<pid_t, Opening> to_repeat_;
   std::unordered_map<std::uint64_t, std::shared_ptr<Listing>> listings_;
   std::uint64_t last_handle_ = 0;
-  std::vector<std::weak_ptr<Call>> interrupted_;
+  std::vector<std::weak_ptr<KernelCall>> interrupted_;
   bool parallel_lookups_ = false;
   std::uint64_t bytes_served_ = 0;
   std::uint64_t failures_ = 0;
