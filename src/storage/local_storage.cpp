@@ -227,8 +227,11 @@ class LocalStorage final : public Storage {
 
   std::optional<std::vector<Entry>> list(const std::string& location) const override {
     std::error_code failure;
-    fs::directory_iterator entry(local_path(location), failure);
-    if (failure) return std::nullopt;
+    const std::string path = local_path(location);
+    fs::directory_iterator entry(path, failure);
+    if (std::error_code unknown; failure && !fs::is_directory(path, unknown)) return std::nullopt;
+    if (failure == std::errc::permission_denied)
+      throw DataError(path, "cannot be listed: " + failure.message());
     std::vector<Entry> entries;
     for (std::error_code unknown; !failure && entry != end(entry); entry.increment(failure))
       entries.push_back({entry->path().filename().string(), entry->is_directory(unknown)});

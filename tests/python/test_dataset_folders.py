@@ -1,6 +1,9 @@
 """Folders as datasets, and finding the files that a manifest from another system names."""
 
 import os
+import re
+import subprocess
+import sys
 import unicodedata
 
 import pytest
@@ -144,6 +147,17 @@ def test_sources_that_are_not_there(make):
         sk.open("nothing://bucket/train.csv")
     with pytest.raises(ValueError, match="delimiter= is for delimited text"):
         sk.open(folder, delimiter=",")
+
+
+@pytest.mark.parametrize("pattern", ["", "*/*.mp4", "**"])
+def test_a_forbidden_folder_is_not_passed_over(make, pattern):
+    folder = make("cat/a.mp4", "dog/b.mp4")
+    (folder / "dog").chmod(0)
+    # In a user namespace of its own, even root has to heed the mode.
+    command = ["unshare", "--user", sys.executable, "-c", "import sys, stoker; stoker.open(sys.argv[1])"]
+    done = subprocess.run([*command, folder / pattern], capture_output=True, text=True, timeout=60)
+    (folder / "dog").chmod(0o700)
+    assert re.search("DataError: .*/dog/?: cannot be listed: Permission denied", done.stderr)
 
 
 def test_the_root_outlives_a_change_of_directory(make, monkeypatch):
