@@ -52,7 +52,8 @@ Files folders_of_frames(const Files& files, const std::string& folder) {
       folders.push_back({file.path.substr(0, slash), MediaKind::kVideo, file.folder_caption});
   }
   if (folders.empty())
-    throw DataError(folder, "has no sub-folder of pictures, so format='frames' finds no videos");
+    throw DataError(without_secrets(folder),
+                    "has no sub-folder of pictures, so format='frames' finds no videos");
   return folders;
 }
 
@@ -107,8 +108,10 @@ Column captions_of(const Files& files, const std::string& folder,
 }
 
 NamedColumns columns_of_files(Files files, const std::string& folder, const OpenOptions& options) {
-  refuse_table_options(options, fmt::format("{} is a folder without a metadata file", folder));
-  if (files.empty()) throw DataError(folder, "holds no videos, images or other media, at any depth");
+  refuse_table_options(options,
+                       fmt::format("{} is a folder without a metadata file", without_secrets(folder)));
+  if (files.empty())
+    throw DataError(without_secrets(folder), "holds no videos, images or other media, at any depth");
   if (options.format == "frames") files = folders_of_frames(files, folder);
   keep_main_kind(files);
   const auto any = [&](auto test) { return std::any_of(files.begin(), files.end(), test); };
@@ -124,7 +127,7 @@ NamedColumns columns_of_files(Files files, const std::string& folder, const Open
     columns.emplace_back("label", labels_of(classes));
     columns.emplace_back("class", classes);
   } else if (options.classes) {
-    throw DataError(join_location(folder, loose->path),
+    throw DataError(without_secrets(join_location(folder, loose->path)),
                     "is in no class's folder, so classes= cannot give it a label");
   }
   if (has_splits)
@@ -191,8 +194,9 @@ NamedColumns read_folder(const std::string& folder, FolderContents contents, con
   const auto unlisted = std::find_if(contents.media.begin(), contents.media.end(), is_unlisted);
   if (unlisted != contents.media.end()) {
     throw DataError(
-        folder, fmt::format("{} describes one part of it, but nothing describes {}; open a sub-folder, or {}",
-                            contents.metadata.front(), unlisted->path, kIgnoreMetadata));
+        without_secrets(folder),
+        fmt::format("{} describes one part of it, but nothing describes {}; open a sub-folder, or {}",
+                    contents.metadata.front(), unlisted->path, kIgnoreMetadata));
   }
   std::vector<NamedColumns> tables;
   tables.reserve(contents.metadata.size());
@@ -202,7 +206,7 @@ NamedColumns read_folder(const std::string& folder, FolderContents contents, con
   try {
     return stack(tables);
   } catch (const std::invalid_argument& error) {
-    throw DataError(folder, fmt::format("its metadata files disagree: {}", error.what()));
+    throw DataError(without_secrets(folder), fmt::format("its metadata files disagree: {}", error.what()));
   }
 }
 

@@ -33,6 +33,9 @@ constexpr std::array kFormats{"folder"sv, "files"sv, "frames"sv,  "csv"sv,  "tsv
                               "list"sv,   "json"sv,  "jsonl"sv,   "tar"sv,  "parquet"sv,
                               "arrow"sv,  "delta"sv, "iceberg"sv, "hudi"sv, "pack"sv};
 
+constexpr const char* kNothingThere = "no such file or folder";
+constexpr const char* kNoMatch = "no such file or folder, and no file matches it as a pattern";
+
 bool is_of_folders(std::string_view format) { return is_one_of(format, {"folder", "files", "frames"}); }
 bool is_of_shards(std::string_view format) { return is_one_of(format, {"tar", "parquet", "arrow"}); }
 bool has_versions(std::string_view format) { return is_one_of(format, {"delta", "iceberg", "hudi"}); }
@@ -192,9 +195,9 @@ class Opener {
     std::error_code error;
     if (std::filesystem::is_directory(path, error)) return read_any_folder(path).value_or(Dataset());
     if (path.empty() || exists(path)) return read_file(path, *storage().open(path));
-    if (!is_pattern(path)) throw DataError(path, "no such file or folder");
+    if (!is_pattern(path)) throw DataError(path, kNothingThere);
     const std::vector<std::string> matches = expand_pattern(path, storage());
-    if (matches.empty()) throw DataError(path, "no such file or folder, and no file matches it as a pattern");
+    if (matches.empty()) throw DataError(path, kNoMatch);
     return read_files(matches, pattern_folder(path));
   }
 
@@ -215,6 +218,7 @@ class Opener {
         file = storage().open(url);
       } catch (const DataError& error) {
         why_not = error.reason();
+        if (why_not == "no such file") why_not = is_pattern(url) ? kNoMatch : kNothingThere;
       }
     }
     if (file) return read_file(url, *file);
@@ -266,7 +270,7 @@ class Opener {
         walk_folder(folder, storage(), format_.empty() || format_ == "folder");
     if (!contents) return std::nullopt;
     if (!format_.empty() && !is_of_folders(format_) && !is_of_shards(format_))
-      throw DataError(folder, fmt::format("is a folder, but format is '{}'", format_));
+      throw DataError(without_secrets(folder), fmt::format("is a folder, but format is '{}'", format_));
 
     // video2dataset writes a Parquet file beside each tar, so tar comes first.
     for (const std::string format : {"tar", "parquet", "arrow"}) {
@@ -281,7 +285,8 @@ class Opener {
       }
       for (std::string& file : files) file = join_location(folder, file);
       if (!files.empty()) return read_splits(format, files, folder);
-      if (format_ == format) throw DataError(folder, fmt::format("holds no {} files, at any depth", format));
+      if (format_ == format)
+        throw DataError(without_secrets(folder), fmt::format("holds no {} files, at any depth", format));
     }
     return without_versions(folder, folder,
                             [&] { return read_folder(folder, std::move(*contents), options_); });

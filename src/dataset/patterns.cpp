@@ -104,7 +104,7 @@ void match(const Storage& storage, const std::string& folder, std::string_view r
     const std::string location = join_location(folder, name);
     if (part == "**") {
       if (is_folder && depth == kMaxDepth)
-        throw DataError(location, "lies too deep for '**'; a link may lead in a circle");
+        throw DataError(without_secrets(location), "lies too deep for '**'; a link may lead in a circle");
       if (is_folder) match(storage, location, rest, depth + 1, out);
     } else if (is_last && !is_folder) {
       out.push_back(location);

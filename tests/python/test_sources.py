@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 
+import fsspec
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -106,8 +107,32 @@ def test_a_remote_folder_is_read_like_a_local_one(tmp_path, s3):
         assert [s3.get(data.locate(row)).decode() for row in range(3)] == data["path"].tolist()
     assert sk.open(f"{url}/cat*/*.mp4", storage=s3.storage)["path"].tolist() == ["cat nap/a.mp4", names[0]]
     assert sk.open(f"{url}/{names[0]}", storage=s3.storage).locate(0) == f"{url}/{names[0]}"
-    with pytest.raises(sk.DataError, match="/dog: no such"):
+    with pytest.raises(sk.DataError, match=r"/dog: no such file or folder$"):
         sk.open(f"{url}/dog", storage=s3.storage)
+    with pytest.raises(sk.DataError, match="no file matches it as a pattern"):
+        sk.open(f"{url}/dog*/*.mp4", storage=s3.storage)
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        ({"notes.md": ""}, {}, "holds no videos"),
+        ({"a.mp4": ""}, {"format": "csv"}, "is a folder, but"),
+        ({"a.mp4": ""}, {"format": "tar"}, "holds no tar files"),
+        ({"a.mp4": ""}, {"format": "frames"}, "no sub-folder of pictures"),
+        ({"a.mp4": ""}, {"classes": ["cat"]}, "in no class's folder"),
+        ({"a.mp4": ""}, {"delimiter": ","}, "without a metadata file"),
+        ({"a.mp4": "", "b/metadata.csv": "path\nb.mp4"}, {}, "nothing describes a.mp4"),
+        ({"a/metadata.csv": "path,id\na.mp4,1", "b/metadata.csv": "path,id\nb.mp4,x"}, {}, "disagree"),
+    ],
+)
+def test_what_is_wrong_with_a_folder_is_said_without_its_password(tmp_path, files, options, message):
+    url = f"memory://me:hunter2@host/{tmp_path.name}"
+    for name, text in files.items():
+        fsspec.filesystem("memory").pipe(f"{url}/{name}", text.encode())
+    with pytest.raises((sk.DataError, ValueError), match=message) as caught:
+        sk.open(url, **options)
+    assert "hunter2" not in str(caught.value)
 
 
 def test_secrets_show_nowhere(far_lake, s3):
