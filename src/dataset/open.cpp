@@ -70,6 +70,13 @@ std::string_view below(std::string_view folder, std::string_view file) {
   return file.substr(!folder.empty() && file.starts_with('/') ? 1 : 0);
 }
 
+// A fingerprint hashes the bytes that are in memory, and those of an Arrow file are only mapped there.
+bool may_have_unread_bytes(const Dataset& data) {
+  return std::ranges::any_of(data.column_names(), [&](const std::string& name) {
+    return !std::ranges::all_of(data.column(name).items().blob_stores(), &Blobs::is_stored);
+  });
+}
+
 class Opener {
  public:
   explicit Opener(const OpenOptions& options)
@@ -156,8 +163,7 @@ class Opener {
     if (const auto names = columns_and({"label", "class"})) data = data.select(*names);
     data = data.with_storages({given_storage_});
     // It adds little to reading the rows, and would otherwise hold up a resume or a run's first checkpoint.
-    // But the bytes in an Arrow file have not been read.
-    if (format_ != "arrow" && shard_format_of(location) != "arrow") data.fingerprint();
+    if (!may_have_unread_bytes(data)) data.fingerprint();
     return data;
   }
 

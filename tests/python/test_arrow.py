@@ -3,10 +3,12 @@
 import datetime as dt
 import gc
 import json
+import re
 import subprocess
 import sys
 from decimal import Decimal
 from math import inf, nan
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -136,6 +138,22 @@ def test_arrow_files(tmp_path, writer):
     with writer(tmp_path / "t.arrow", table.schema) as file:
         file.write(table)
     assert table_of(sk.open(tmp_path)) == {"path": ["a.mp4"], **table.to_pydict()}
+
+
+def test_opening_a_folder_of_arrow_files_leaves_their_bytes_unread(tmp_path):
+    table = pa.table({"clip": [bytes(4 << 20)] * 8})
+    with pa.ipc.new_stream(tmp_path / "data.arrow", table.schema) as file:
+        file.write(table)
+
+    def resident_mib():
+        mappings = Path("/proc/self/smaps").read_text()
+        found = re.findall(rf"{re.escape(str(tmp_path))}/data\.arrow\n.*?\nRss: +(\d+)", mappings, re.DOTALL)
+        return sum(map(int, found)) / 1024
+
+    data = sk.open(tmp_path)
+    assert resident_mib() < 16
+    assert len(data.fingerprint) == 32
+    assert resident_mib() >= 32
 
 
 def test_streams_need_no_library_and_tables_name_their_extra(tmp_path):
