@@ -7,6 +7,7 @@
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
 #include "dataset/parallel.h"
+#include "dataset/remote_media.h"
 #include "dataset/rows.h"
 #include "dataset/text_cells.h"
 #include "media/audio.h"
@@ -14,7 +15,6 @@
 #include "sample/footage.h"
 #include "stoker/dataset.h"
 #include "stoker/errors.h"
-#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -61,7 +61,7 @@ std::vector<Finding> survey(const Dataset& data, const Column& cells, std::vecto
   for_each_in_parallel(
       findings->size(), threads, [data, cells, places = std::move(places), findings](std::size_t i) {
         try {
-          (*findings)[i] = probe_media(data.media(cells, places[i].row)[places[i].item], *data.storage());
+          (*findings)[i] = probe_media(data.media(cells, places[i].row, places[i].item), *data.storage());
         } catch (const DataError& error) {
           (*findings)[i].error = error.reason();
         }
@@ -97,9 +97,7 @@ Dataset Dataset::probe(std::string_view column, std::optional<int> threads) cons
   }
   files.clear();
 
-  const bool any_remote =
-      std::any_of(roots().begin(), roots().end(), [](const std::string& root) { return is_remote(root); });
-  const int usual_threads = std::max(usable_cores(), any_remote ? kRemoteThreads : 1);
+  const int usual_threads = std::max(usable_cores(), has_remote_media(*this, cells) ? kRemoteThreads : 1);
   const std::vector<Finding> findings =
       survey(*this, cells, std::move(first_places), threads.value_or(usual_threads));
   const auto gather = [&]<typename T>(T Finding::*member) {

@@ -21,6 +21,7 @@
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
 #include "dataset/parallel.h"
+#include "dataset/remote_media.h"
 #include "dataset/rows.h"
 #include "media/audio.h"
 #include "media/audio_index.h"
@@ -355,10 +356,8 @@ const Column& column_of_files(const Dataset& data, std::string_view name) {
 void for_each_file(const Dataset& data, const Column& cells, const ScanOptions& options,
                    std::function<void(std::int64_t)> work) {
   if (options.threads && *options.threads < 1) throw std::invalid_argument("threads must be at least 1");
-  const bool remote = std::any_of(data.roots().begin(), data.roots().end(), is_remote) ||
-                      (cells.type() == ColumnType::kText && cells.size() > 0 && is_remote(cells.text_at(0)));
   // Threads that decode all the time wait less, and each holds a decoder.
-  const int waiting = !remote ? 1 : options.deep ? kRemoteThreads / 4 : kRemoteThreads;
+  const int waiting = !has_remote_media(data, cells) ? 1 : options.deep ? kRemoteThreads / 4 : kRemoteThreads;
   const auto done = std::make_shared<std::atomic<std::int64_t>>(0);
   const InterruptScope scope([&] {
     if (options.progress) options.progress(*done);

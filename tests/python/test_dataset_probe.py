@@ -2,6 +2,8 @@
 
 import math
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from PIL import Image
@@ -67,3 +69,31 @@ def test_probe_gives_the_duration_of_audio_unless_it_is_named_like_a_video(tmp_p
     probed = sk.open(paths).probe()
     assert (probed["duration"][0], probed["frames"][0], probed["error"][0]) == (1.5, 0, "")
     assert "audio only" in probed["error"][1]
+
+
+def test_a_path_that_cannot_be_placed_does_not_spoil_the_others_of_its_list(tmp_path):
+    encode(tmp_path / "a.mp4", frames=3, fps=10, height=32, width=32)
+    data = sk.open({"path": [["a.mp4", r"C:\clips\gone.mp4"], ["a.mp4"]]}, root=tmp_path).probe()
+    assert "Windows path" in data["error"][0]
+    assert data["error"][1] == ""
+
+
+def test_a_local_list_of_urls_is_probed_many_at_once():
+    count, asked, all_asked = 32, set(), threading.Event()
+
+    class AnswersOnceAllHaveAsked(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.add(self.path)
+            if len(asked) == count:
+                all_asked.set()
+            self.send_error(404 if all_asked.wait(10) else 403)
+            all_asked.set()  # One long wait is proof enough.
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 4 * count
+
+    with Server(("127.0.0.1", 0), AnswersOnceAllHaveAsked) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        data = sk.open([f"http://127.0.0.1:{server.server_port}/{n}.mp4" for n in range(count)]).probe()
+        server.shutdown()
+    assert set(data["error"].tolist()) == {"no such file (HTTP 404)"}
