@@ -1,11 +1,11 @@
 #include "base/threads.h"
 
 #include <pthread.h>
-#include <sched.h>
 
-#include <algorithm>
 #include <csignal>
 #include <utility>
+
+#include "base/machine.h"
 
 namespace stoker {
 namespace {
@@ -28,9 +28,8 @@ class SignalsBlocked {
 }  // namespace
 
 int usable_cores() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  const RankLimits limits = read_rank_limits();
+  return share_of_cores({.own_cpus = limits.own_cpus, .cpu_quota = limits.cpu_quota});
 }
 
 std::thread start_thread(const char* name, std::function<void()> body) {

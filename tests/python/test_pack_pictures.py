@@ -281,6 +281,24 @@ def fake_ffmpeg(folder, monkeypatch, script):
     monkeypatch.setenv("STOKER_FFMPEG", str(path))
 
 
+WITH_A_QUOTA_OF_ONE_CORE = """
+mount -t tmpfs none /sys/fs/cgroup
+mkdir /sys/fs/cgroup/cpu
+echo 100000 100000 > /sys/fs/cgroup/cpu.max
+echo 100000 | tee /sys/fs/cgroup/cpu/cpu.cfs_quota_us > /sys/fs/cgroup/cpu/cpu.cfs_period_us
+exec "$@"
+"""
+
+
+def test_threads_keep_within_a_containers_quota(numbered, tmp_path, monkeypatch):
+    count_threads = 'cat /proc/$PPID/task/*/comm | grep -c stoker-dataset >> "$(dirname "$0")/threads"'
+    fake_ffmpeg(tmp_path, monkeypatch, f'{count_threads}; exec ffmpeg "$@"')
+    container = ["unshare", "--mount", "--map-root-user", "sh", "-ec", WITH_A_QUOTA_OF_ONE_CORE, "sh"]
+    pack = [sys.executable, "-m", "stoker", "pack", numbered[0], tmp_path / "pack"]
+    subprocess.run([*container, *pack], check=True, timeout=120)
+    assert set((tmp_path / "threads").read_text().split()) == {"1"}
+
+
 @pytest.mark.parametrize(
     ("program", "cause"), [("no-such-ffmpeg", "cannot be run"), ("true", "has no libx264")]
 )
