@@ -101,6 +101,7 @@ struct PackResult {
   std::int64_t files = 0;
   std::int64_t files_scaled = 0;
   std::int64_t images_unscaled = 0;  ///< Larger than `short_side`, but no JPEGs.
+  std::int64_t files_truncated = 0;  ///< Videos and sounds that break off, and are packed as far as they go.
   std::uint64_t source_bytes = 0;
   std::uint64_t packed_bytes = 0;
   Fidelity fidelity;

@@ -84,6 +84,7 @@ void bind_values(nb::module_& module) {
       .def_ro("files", &PackResult::files)
       .def_ro("files_scaled", &PackResult::files_scaled)
       .def_ro("images_unscaled", &PackResult::images_unscaled)
+      .def_ro("files_truncated", &PackResult::files_truncated)
       .def_ro("source_bytes", &PackResult::source_bytes)
       .def_ro("packed_bytes", &PackResult::packed_bytes)
       .def_ro("fidelity", &PackResult::fidelity)

@@ -145,10 +145,13 @@ class MemberMaker {
     } catch (const DataError& error) {
       const bool may_be_sound = recipe_.expected == Holds::kSound || named != MediaKind::kVideo;
       if (named != MediaKind::kAudio && !(may_be_sound && is_audio_only(error))) throw;
-      annex_.audio = stored_form(*audio_index_of(source_));
+      const std::shared_ptr<const AudioIndex> audio = audio_index_of(source_);
+      annex_.audio = stored_form(*audio);
+      made_.provenance.is_truncated = audio->truncated;
       return;
     }
     if (footage->is_still()) return take_still(*footage);
+    made_.provenance.is_truncated = footage->index()->packets.back().is(Packet::kBreaksOff);
     if (settings_.as != PackAs::kCopy) return encode(*footage);
     check_packets(*source_, *footage->index());
     annex_.video = stored_form(*footage->index());

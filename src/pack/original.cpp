@@ -42,6 +42,7 @@ std::string Provenance::encoded() const {
   std::string note;
   RecordWriter out(note);
   transfer(out, *this);
+  if (is_truncated) out.number(true);
   return note;
 }
 
@@ -49,6 +50,7 @@ std::optional<Provenance> Provenance::decode(std::string_view note) {
   RecordReader in(note);
   Provenance provenance;
   transfer(in, provenance);
+  if (!in.finished()) in.number(provenance.is_truncated);
   if (!in.sound()) return std::nullopt;
   return provenance;
 }

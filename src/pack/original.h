@@ -30,6 +30,7 @@ struct Provenance {
   Scaling scaling = Scaling::kNone;
   Fidelity fidelity;
   std::string failure;  ///< Why it is bad, if it was kept all the same.
+  bool is_truncated = false;
 
   std::string encoded() const;
   static std::optional<Provenance> decode(std::string_view note);

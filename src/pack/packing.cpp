@@ -39,6 +39,7 @@ void add_figures(const Provenance& from, const MemberPlace& place, PackResult& r
   ++result.files;
   result.files_scaled += from.scaling == Provenance::Scaling::kScaled ? 1 : 0;
   result.images_unscaled += from.scaling == Provenance::Scaling::kLeftLarge ? 1 : 0;
+  result.files_truncated += from.is_truncated ? 1 : 0;
   result.source_bytes += from.size;
   result.packed_bytes += stored_size(place.bytes.size + place.annex.size);
   const Fidelity& own = from.fidelity;

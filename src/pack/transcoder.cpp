@@ -193,6 +193,7 @@ class Transcoding {
     const VideoInfo& info = footage_.info();
     if (info.original_size != index.stored_size) index.original_size = info.original_size;
     if (const VideoIndex* source = footage_.index().get()) {
+      packets_.back().set(Packet::kBreaksOff, source->packets.back().is(Packet::kBreaksOff));
       index.frames = source->frames;
       index.untimed = source->untimed;
       index.origin_ticks = source->origin_ticks;

@@ -4,6 +4,7 @@ import functools
 import http.server
 import io
 import json
+import os
 import pickle
 import threading
 
@@ -14,6 +15,7 @@ import pyarrow as pa
 import pytest
 from fault_proxy import FaultProxy
 from packs import assert_same_samples, files_in, folder_of, make_pack, samples_of, videos_shown
+from scans import problems_of, scan
 from shards import table_of, write_parquet, write_tar
 from videos import ffmpeg, psnr
 
@@ -300,6 +302,21 @@ def test_the_command_ends_with_size_psnr_and_speed(numbered, tmp_path, capsys):
     stored = sum(path.stat().st_size for path in (tmp_path / "pack/shards").iterdir())
     assert 0.85 * stored < facts["packed_bytes"] <= stored
     assert facts["psnr"] >= facts["worst_file_psnr"] >= max(facts["worst_frame_psnr"], 39)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_truncated_files_are_counted_and_a_scan_of_the_pack_still_finds_them(numbered, tmp_path, form):
+    source = folder_of([numbered[0]], tmp_path / "source", ["whole.mp4"])
+    ffmpeg("-i", numbered[1], "-c", "copy", "-movflags", "faststart", source / "cut.mp4")
+    ffmpeg("-f", "lavfi", "-i", "sine=duration=1", source / "cut.wav")
+    for cut in source.glob("cut.*"):
+        os.truncate(cut, cut.stat().st_size * 3 // 4)
+    files = sorted(source.iterdir())
+    for _ in ("packed now", "found in the pack"):
+        report = make_pack(files, tmp_path / "pack", **form)
+        assert (report.files, report.files_truncated) == (3, 2)
+        assert "Truncated files, packed as far as they go: 2." in str(report)
+    assert list(problems_of(scan(tmp_path / "pack")).values()) == ["truncated"] * 2
 
 
 def test_an_estimate_writes_nothing_and_is_of_the_files_still_to_do(numbered, tmp_path):

@@ -60,16 +60,19 @@ def estimate_job(job: Job, measure: bool) -> PackReport:
         files=len(job.tasks),
         files_to_do=len(job.tasks),
         files_sampled=found.files,
-        files_scaled=round(found.files_scaled * len(job.tasks) / max(found.files, 1)),
-        images_unscaled=round(found.images_unscaled * len(job.tasks) / max(found.files, 1)),
         source_bytes=total_bytes,
         packed_bytes=round(found.packed_bytes * scale),
         seconds=seconds * scale,
         errors=[DataError(error.path, error.reason, int(sampled[error.row or 0])) for error in found.errors],
+        **{
+            name: round(getattr(found, name) * len(job.tasks) / max(found.files, 1))
+            for name in _IN_PROPORTION
+        },
         **{name: getattr(found, name) for name in _AS_MEASURED},
     )
 
 
+_IN_PROPORTION = ("files_scaled", "files_truncated", "images_unscaled")
 _AS_MEASURED = (
     *("psnr", "worst_file_psnr", "worst_frame_psnr"),
     *("source_ms_per_sample", "packed_ms_per_sample", "sample"),

@@ -135,7 +135,7 @@ class Job:
 
 _COUNTS = (
     *("rows", "rows_added", "rows_known", "rows_skipped", "rows_changed", "rows_relabelled"),
-    *("files_renamed", "files_repeated", "files_gone"),
+    *("files_renamed", "files_repeated", "files_gone", "files_truncated"),
     *("files", "files_scaled", "images_unscaled", "source_bytes", "packed_bytes"),
 )
 

@@ -27,6 +27,7 @@ class PackReport:
         files_renamed: The pack had another file of that name, so their `path` begins with a number.
         files_repeated: Added, though the pack has the same bytes by another name.
         files_gone: No longer in the source, and taken to be the packed files of those names.
+        files_truncated: Videos and sounds that break off, and are packed as far as they go.
         files_sampled: Those that an estimate rests on; None otherwise.
         images_unscaled: Larger than `short_side`, but kept as they are, since they are no JPEGs.
         psnr: The mean over all frames, in dB against the scaled originals; None if nothing was encoded.
@@ -57,6 +58,7 @@ class PackReport:
     files_repeated: int = 0
     files_gone: int = 0
     files_scaled: int = 0
+    files_truncated: int = 0
     files_sampled: int | None = None
     images_unscaled: int = 0
     source_bytes: int = 0
@@ -110,6 +112,10 @@ class PackReport:
         notes = [
             (self.files_scaled, _SMALLER),
             (self.images_unscaled, "Images or folders left large, since only JPEGs are scaled: {:,}."),
+            (
+                self.files_truncated,
+                "Truncated files, packed as far as they go: {:,}. `stoker scan` lists them.",
+            ),
             (self.rows_changed, "Rows that differ from packed rows of the same files: {:,}."),
             (self.rows_relabelled, "Rows relabelled, so that each class keeps its number: {:,}."),
             (self.files_renamed, "Files put under 2/, 3/ and so on, since their names were taken: {:,}."),
