@@ -190,6 +190,15 @@ class Loader:
         """Begins that epoch. For the current one it keeps the position, and so does not undo a resume."""
         self._driver.set_epoch(whole("epoch", epoch, INT64))
 
+    def __repr__(self) -> str:
+        # It asks nothing of the engine, whose calls wait while another thread is in `next`.
+        facts = [f"batch_size={self.batch_size}"]
+        if self.world_size > 1:
+            facts.append(f"rank {self.rank} of {self.world_size}")
+        if self.device != "cpu":
+            facts.append(f"to {self.device}")
+        return f"<stoker.Loader of {len(self.data):,} rows, {', '.join(facts)}: {', '.join(self._fields)}>"
+
     def __len__(self) -> int:
         """The steps in the whole of the current epoch. It is the same on every rank."""
         return self._driver.steps()

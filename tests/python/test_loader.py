@@ -118,6 +118,13 @@ def test_a_loader_that_is_dropped_is_freed_even_in_a_cycle(data):
     assert loader() is None
 
 
+def test_a_loader_shows_what_it_loads():
+    rows = sk.open({"path": ["a.mp4"] * 1200, "label": [0] * 1200})
+    with sk.Loader(rows, {"name": "path", "y": "label"}, batch_size=8, rank=1, world_size=2) as loader:
+        shown = repr(loader)
+    assert shown == repr(loader) == "<stoker.Loader of 1,200 rows, batch_size=8, rank 1 of 2: name, y>"
+
+
 def test_a_closed_loader_says_so(data):
     with sk.Loader(data, {"v": CLIP}) as loader:
         batches = iter(loader)
