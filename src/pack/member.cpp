@@ -136,14 +136,15 @@ class MemberMaker {
   void examine() {
     if (annex_.is_folder()) return take_folder();
     const MediaKind named = media_kind_of(path_of(original_.name()));
-    if (named == MediaKind::kNone && recipe_.expected == Holds::kAnything) return;
-    if (named == MediaKind::kTensor || (named == MediaKind::kNone && recipe_.expected == Holds::kTensors))
+    if (named == MediaKind::kNone && recipe_.expected == FileContent::kAnything) return;
+    if (named == MediaKind::kTensor ||
+        (named == MediaKind::kNone && recipe_.expected == FileContent::kTensors))
       return check_tensors(*source_);
     std::shared_ptr<const Footage> footage;
     try {
       footage = footage_of(source_, storage_);
     } catch (const DataError& error) {
-      const bool may_be_sound = recipe_.expected == Holds::kSound || named != MediaKind::kVideo;
+      const bool may_be_sound = recipe_.expected == FileContent::kSound || named != MediaKind::kVideo;
       if (named != MediaKind::kAudio && !(may_be_sound && is_audio_only(error))) throw;
       const std::shared_ptr<const AudioIndex> audio = audio_index_of(source_);
       annex_.audio = stored_form(*audio);
@@ -257,15 +258,16 @@ class MemberMaker {
 
 }  // namespace
 
-Holds what_is(const Original& original, const Storage& storage) {
+FileContent what_is(const Original& original, const Storage& storage) {
   const std::shared_ptr<ByteSource>& file = original.file();
-  if (!file) return Holds::kPictures;
-  if (passes([&] { check_tensors(*file); })) return Holds::kTensors;
+  if (!file) return FileContent::kPictures;
+  if (passes([&] { check_tensors(*file); })) return FileContent::kTensors;
   try {
     footage_of(file, storage);
-    return Holds::kPictures;
+    return FileContent::kPictures;
   } catch (const DataError& error) {
-    return is_audio_only(error) && passes([&] { audio_index_of(file); }) ? Holds::kSound : Holds::kAnything;
+    return is_audio_only(error) && passes([&] { audio_index_of(file); }) ? FileContent::kSound
+                                                                         : FileContent::kAnything;
   }
 }
 

@@ -14,7 +14,7 @@
 namespace stoker {
 
 /// PackTask::expected.
-enum class Holds : std::int64_t {
+enum class FileContent : std::int64_t {
   kAnything,  ///< Bytes that no field reads, so none of them is bad unless it is named like media.
   kPictures,
   kSound,
@@ -22,7 +22,7 @@ enum class Holds : std::int64_t {
 };
 
 /// By its content. kAnything if it is none of the others, or is bad.
-Holds what_is(const Original& original, const Storage& storage);
+FileContent what_is(const Original& original, const Storage& storage);
 
 struct NewMember {
   std::shared_ptr<Spool> spool = std::make_shared<Spool>();
@@ -33,7 +33,7 @@ struct NewMember {
 
 struct MemberRecipe {
   PackSettings settings;
-  Holds expected = Holds::kPictures;
+  FileContent expected = FileContent::kPictures;
   bool keeps_bad = false;
   /// It comes from a pack with these very settings, so encoding it again would only lose more.
   bool is_ready = false;

@@ -84,7 +84,7 @@ class Packing::Impl {
     }
     if (!may_add_) refuse_new_files();
     const auto has_pictures = [](const PackTask& task) {
-      return static_cast<Holds>(task.expected) == Holds::kPictures;
+      return static_cast<FileContent>(task.expected) == FileContent::kPictures;
     };
     if (settings.as != PackAs::kCopy && std::ranges::any_of(tasks, has_pictures))
       encoder = encoder_name(settings);

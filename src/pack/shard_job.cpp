@@ -202,7 +202,7 @@ class ShardJob : public std::enable_shared_from_this<ShardJob> {
       });
     };
     const PackedItems* holder = held_item_of(source_, file.task).holder;
-    const MemberRecipe recipe{settings_,  static_cast<Holds>(file.task.expected),
+    const MemberRecipe recipe{settings_,  static_cast<FileContent>(file.task.expected),
                               keeps_bad_, holder != nullptr && is_ready_in_.at(holder),
                               spread,     [&](const auto& work) { round.workshop.on_core(work); }};
     std::optional<NewMember> member;

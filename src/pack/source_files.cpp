@@ -52,20 +52,20 @@ std::optional<Original> open_if_possible(const Dataset& source, const PackTask& 
 }
 
 // Among videos, one without pictures is bad. Where many have none, it is the sound that is wanted.
-Holds what_column_holds(const Dataset& source, std::int64_t number) {
+FileContent what_column_holds(const Dataset& source, std::int64_t number) {
   constexpr int kEnoughPictures = 4;
   int pictures = 0;
   int sounds = 0;
   for (const PackTask& task : sample_of(source, number)) {
     const std::optional<Original> original = open_if_possible(source, task);
-    const Holds holds = original ? what_is(*original, *source.storage()) : Holds::kAnything;
-    if (holds == Holds::kTensors && pictures + sounds == 0) return holds;
-    pictures += holds == Holds::kPictures ? 1 : 0;
-    sounds += holds == Holds::kSound ? 1 : 0;
+    const FileContent holds = original ? what_is(*original, *source.storage()) : FileContent::kAnything;
+    if (holds == FileContent::kTensors && pictures + sounds == 0) return holds;
+    pictures += holds == FileContent::kPictures ? 1 : 0;
+    sounds += holds == FileContent::kSound ? 1 : 0;
     if (sounds == 0 && pictures == kEnoughPictures) break;
   }
-  if (sounds > 0 && (pictures == 0 || (sounds > 1 && 2 * sounds >= pictures))) return Holds::kSound;
-  return pictures > 0 ? Holds::kPictures : Holds::kAnything;
+  if (sounds > 0 && (pictures == 0 || (sounds > 1 && 2 * sounds >= pictures))) return FileContent::kSound;
+  return pictures > 0 ? FileContent::kPictures : FileContent::kAnything;
 }
 
 bool names_frames(const Dataset& source, const PackTask& task, std::string_view cell) {
