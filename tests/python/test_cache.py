@@ -9,6 +9,7 @@ import time
 
 import pytest
 from fault_proxy import FaultProxy
+from forks import in_child
 
 import stoker as sk
 from stoker._storage import native_storage
@@ -57,16 +58,6 @@ def used(folder):
         with contextlib.suppress(FileNotFoundError):
             total += path.stat().st_size
     return total
-
-
-def in_child(work):
-    if (child := os.fork()) == 0:
-        try:
-            work()
-            os._exit(0)
-        finally:
-            os._exit(1)
-    return child
 
 
 def test_a_full_cache_hits_its_whole_share_of_every_shuffled_epoch(objects, tmp_path):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from forks import in_child
 from videos import ffmpeg, read_numbers
 
 import stoker as sk
@@ -296,16 +297,6 @@ def test_damaged_clips_are_never_served(videos, cache, tmp_path):
     assert compared(data, CLIP, cache, epochs=1, start=1)["miss_clips"] >= 23
     shutil.rmtree(tmp_path / "cache")
     assert compared(data, CLIP, cache)["hit_share"] > 0.4
-
-
-def in_child(work):
-    if (child := os.fork()) == 0:
-        try:
-            work()
-            os._exit(0)
-        finally:
-            os._exit(1)
-    return child
 
 
 def test_kills_leave_it_sound_and_bounded_and_its_room_comes_back(videos, tmp_path):
