@@ -62,6 +62,7 @@ GpuArray upload(const nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig,
     Stream stream(Gpu::get(gpu));
     GpuMemory& memory = stream.gpu().memory();
     Array array = memory.allocate(DType::kUint8, {static_cast<std::int64_t>(bytes.size())});
+    stream.use(array.data.get());  // With no bytes to copy, the mark would come before the allocation.
     stream.upload(array.data.get(), bytes.data(), bytes.size());
     // The caller may change the bytes as soon as this returns, and those in a batch's own slot are not
     // staged.

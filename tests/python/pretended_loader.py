@@ -398,3 +398,9 @@ def test_a_forked_child_is_told_to_spawn(clips):
 def test_a_gpu_that_is_not_there():
     with pytest.raises(sk.DeviceError, match="there is no GPU cuda:2; the driver sees 2"):
         cuda_loader(sk.open({"n": [1]}), {"n": "n"}, device=torch.device("cuda", 2))
+
+
+def test_an_empty_tensor_is_handed_over_only_once_it_is_allocated(gpu):
+    for _ in range(50):
+        assert torch.empty(0, 3, device="cuda:0").shape == (0, 3)
+    assert not gpu.complaints()

@@ -183,3 +183,10 @@ def test_a_lost_file_server_hangs_nothing(monkeypatch, capfd, flag):
     assert main(["doctor", *flag, "/lost"]) == 1
     back.set()
     assert "/lost: its file system gave no answer" in capfd.readouterr().err
+
+
+def test_it_leaves_its_callers_settings_as_they_were(tmp_path, monkeypatch):
+    monkeypatch.setenv("STOKER_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    main(["doctor", "--seconds=0"])
+    assert os.environ["STOKER_CACHE_DIR"] == str(tmp_path) and not sys.dont_write_bytecode

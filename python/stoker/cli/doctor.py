@@ -1,6 +1,7 @@
 """Audit this machine for training, with a remedy for each finding. It changes nothing."""
 
 import argparse
+import contextlib
 import dataclasses
 import functools
 import os
@@ -8,6 +9,7 @@ import sys
 import textwrap
 import time
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import stoker as sk
@@ -78,10 +80,26 @@ def run(arguments: argparse.Namespace) -> Outcome:
         )
     if arguments.system_root and not (arguments.system_root / "proc").is_dir():
         raise UsageError(f"{arguments.system_root}: there is no folder proc in it")
-    # Neither an index nor a compiled pipeline may be left behind.
-    os.environ["STOKER_CACHE_DIR"] = os.devnull
-    sys.dont_write_bytecode = True
+    with _leaving_no_files():
+        return _audit(arguments)
 
+
+@contextlib.contextmanager
+def _leaving_no_files() -> Iterator[None]:
+    """Neither an index nor a compiled pipeline. The caller's process gets its settings back."""
+    folder, no_bytecode = os.environ.get("STOKER_CACHE_DIR"), sys.dont_write_bytecode
+    os.environ["STOKER_CACHE_DIR"], sys.dont_write_bytecode = os.devnull, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = no_bytecode
+        if folder is None:
+            del os.environ["STOKER_CACHE_DIR"]
+        else:
+            os.environ["STOKER_CACHE_DIR"] = folder
+
+
+def _audit(arguments: argparse.Namespace) -> Outcome:
     root = str(arguments.system_root.resolve()).rstrip("/") if arguments.system_root else ""
     machine = Machine(root, arguments.gpus)
     if arguments.checkpoints:
