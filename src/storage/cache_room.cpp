@@ -17,6 +17,12 @@
 
 #include "stoker/interrupt.h"
 
+// Linux has had them since 3.15, but the wheel is built against an older C library.
+#ifndef F_OFD_SETLK
+#define F_OFD_GETLK 36
+#define F_OFD_SETLK 37
+#endif
+
 namespace stoker {
 namespace {
 
