@@ -26,6 +26,7 @@ from installing import (
     run,
 )
 from packs import videos_shown
+from s3_server import minio_program
 
 import stoker as sk
 
@@ -157,7 +158,10 @@ def test_the_frame_tests_pass(wheel, tmp_path):
 
 
 def test_stores_and_volumes_mount_with_and_without_root(wheel, tmp_path):
-    assert_tests_pass(new_environment(tmp_path, wheel), "tests/python/test_mount.py", "-m", "not slow")
+    path = f"{Path(minio_program()).parent}:{os.environ['PATH']}"  # It may lie in the tests' own environment.
+    assert_tests_pass(
+        new_environment(tmp_path, wheel), "tests/python/test_mount.py", "-m", "not slow", PATH=path
+    )
 
 
 def test_bench_runs_without_ffmpeg(bare, numbered):
