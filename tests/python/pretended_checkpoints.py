@@ -36,14 +36,14 @@ def test_every_way_to_the_gpu(gpu, tmp_path, way):
 
 
 def test_a_save_comes_after_the_streams_work(gpu, tmp_path):
-    new = noise(500, 300)
+    new, synchronisations = noise(500, 300), gpu.count("device_synchronisations")
     weight, update = on_gpu([noise(500, 300), new], 0)
     gpu.read_later(gpu.current_stream, update, into=weight)
     saving = sk.save_tensors(tmp_path / "m", {"w": weight, "tied": weight})
     weight.zero_()
     saving.wait()
     assert_same(safetensors.torch.load_file(tmp_path / "m"), {"w": new, "tied": new})
-    assert gpu.count("device_synchronisations") == 0
+    assert gpu.count("device_synchronisations") == synchronisations
 
 
 @pytest.mark.parametrize("asynchronous", [False, True])

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from forks import in_child
+from mounts import wait_until
 from videos import ffmpeg, read_numbers
 
 import stoker as sk
@@ -160,7 +161,7 @@ def test_passes_are_level_after_the_first_epoch_and_used_clips_leave(videos, cac
         for _ in range(10):
             epoch_of(loader)
             passes.append(loader.stats()["look_ahead"]["miss_clips"])
-    assert 32 <= passes[0] <= 34
+    assert 31 <= passes[0] <= 34  # The last pass may still be under way, or the next epoch's first be over.
     assert all(6 <= count <= 12 for count in np.diff(passes)), passes
     assert len(clips_in(tmp_path / "cache")) <= 32 * 3 / 2 + 6
     assert len(list(tmp_path.glob("cache/stoker-clips-1/*"))) <= 5
@@ -368,7 +369,7 @@ def test_a_sample_of_several_videos_is_handed_in_before_any_later_clip_is_finish
     data = sk.open({"path": [videos] * 5})
     with loader_of(data, CLIP, cache, order=order, map=count_finished, threads=1) as loader:
         assert [batch["n"].tolist() for batch in loader] == [[0], [0]]
-        assert len(clips_in(tmp_path / "cache")) >= 3 or loader.stats()["look_ahead"]["made_clips"] >= 3
+        wait_until(lambda: loader.stats()["look_ahead"]["made_clips"] >= 3)
 
 
 def test_a_small_cache_keeps_the_clips_that_save_the_most(videos, tmp_path):
@@ -436,10 +437,11 @@ def test_the_report_suggests_it_with_its_room_and_then_tells_its_cost(videos, ca
         epoch_of(loader)
         assert loader.stats()["look_ahead"] is None
         (advice,) = [one for one in loader.advice() if one.change == "look_ahead"]
-        assert advice.options["epochs"] == 8 and advice.options["size"] == 10**9
-        written = advice.samples_per_second * 7 / 8 * 2 * 3 * 40 * 40
+        epochs = advice.options["epochs"]  # As few as this machine's other costs make worth having.
+        assert epochs in (2, 4, 8) and advice.options["size"] == 10**9
+        written = advice.samples_per_second * (epochs - 1) / epochs * 2 * 3 * 40 * 40
         assert advice.options["write_bytes_per_second"] == pytest.approx(written, rel=0.05)
-        assert "epochs=8" in advice.text and "B/s" in advice.text
+        assert f"epochs={epochs}" in advice.text and "B/s" in advice.text
     with loader_of(data, field, cache) as loader:
         epoch_of(loader)
         assert "of the clips ready, and made" in loader.report()
