@@ -31,6 +31,7 @@ struct Candidate {
   std::vector<std::pair<ClipPlan, ClipName>> clips;
   FrameList frames;
   std::uint64_t bytes = 0;
+  std::uint64_t footprint = 0;
   /// Microseconds saved, for each byte and epoch.
   double worth = 0;
 };
@@ -110,6 +111,7 @@ FrameList LookAhead::forecast(Outlook& outlook, const Footage& footage, const Fr
       if (is_promised(name) || store_.has(name)) continue;
       one.frames = joined(one.frames, plan.distinct_frames());
       one.bytes += name.size;
+      one.footprint += CacheRoom::footprint(name.size);
       one.clips.emplace_back(std::move(plan), name);
     }
     if (!one.clips.empty()) candidates.push_back(std::move(one));
@@ -120,7 +122,7 @@ FrameList LookAhead::forecast(Outlook& outlook, const Footage& footage, const Fr
   std::unique_lock lock(mutex_);
   std::uint64_t wanted = planned_bytes_;
   for (const Candidate& one : candidates) {
-    wanted += one.bytes;
+    wanted += one.footprint;
     recent_worths_.push_back(one.worth);
     if (recent_worths_.size() > kRecentOffers) recent_worths_.pop_front();
   }
@@ -130,7 +132,7 @@ FrameList LookAhead::forecast(Outlook& outlook, const Footage& footage, const Fr
   outlook.forecasts.reserve(offers.size() * offers[0].plans.size());
   lock.lock();
   for (Candidate& one : candidates) {
-    const auto more = static_cast<double>(planned_bytes_ + one.bytes);
+    const auto more = static_cast<double>(planned_bytes_ + one.footprint);
     if (room.taken + more > room.whole || one.worth < price_at(room.pressure(more))) {
       count(Count::kAheadNoRoom, static_cast<double>(one.clips.size()));
       continue;
