@@ -26,8 +26,8 @@ def load(name: str, paths: list[str], seconds: float) -> None:
     workload = WORKLOADS[name]
     options = {"batch_size": workload.round_batch_size, "threads": 1, "memory": 0}
     with sk.Loader(sk.open(paths), {"video": workload.field}, **options) as loader:
-        for _ in range(2):  # Until the last buffer has been touched.
-            collections.deque(loader, 0)
+        for _ in range(2):
+            collections.deque(loader, 3)  # Holding several makes it touch every buffer that it may need.
         print(time.monotonic())
         end = time.process_time() + seconds
         while time.process_time() < end:
