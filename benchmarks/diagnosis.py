@@ -10,6 +10,7 @@ import functools
 import http.server
 import multiprocessing
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -208,6 +209,35 @@ def pack(workloads: Path) -> None:
         one("dense", "720p", DENSE)
 
 
+def train_epochs(data: sk.Dataset, warm_up: int, timed: int, **options: Any) -> Run:
+    with sk.Loader(data, {"x": CLIP}, batch_size=2, threads=2, shuffle=True, **options) as loader:
+        for epochs in (warm_up, timed):
+            start = time.perf_counter()
+            for _ in range(epochs):
+                for _ in loader:
+                    time.sleep(0.002)
+        elapsed = time.perf_counter() - start
+        advice = {one.change: one for one in loader.advice(last=elapsed)}
+    return Run(loader, timed * len(data) / elapsed, advice)
+
+
+def look_ahead(workloads: Path) -> None:
+    def one(source: str, rows: int, scratch: str) -> None:
+        def ahead(advised: dict[str, int]) -> Run:
+            with tempfile.TemporaryDirectory() as folder:
+                epochs = advised["epochs"]
+                return train_epochs(data, 1, epochs, cache=sk.Cache(folder, advised["size"], epochs))
+
+        files = sorted((workloads / source).iterdir())
+        data = sk.open([shutil.copy(files[row % len(files)], f"{scratch}/{row}.mp4") for row in range(rows)])
+        data.probe()
+        compare(source, "look_ahead", lambda: train_epochs(data, 0, 1), ahead)
+
+    for source, rows in (("320p", 48), ("720p", 24), ("short-gop", 48)):
+        with tempfile.TemporaryDirectory() as scratch:
+            one(source, rows, scratch)
+
+
 def profiled(source: str, trace: str) -> None:
     is_image = source.endswith("jpeg")
     field, size = (IMAGE, 32) if is_image else (CLIP, 8)
@@ -243,7 +273,7 @@ def _down_to_user_code(stack: str) -> str:
 def main() -> None:
     if sys.argv[1:2] == ["profiled"]:
         return profiled(*sys.argv[2:])
-    parts = {"verdicts": verdicts, "threads": threads, "cache": cache, "pack": pack, "cost": cost}
+    parts = {part.__name__: part for part in (verdicts, threads, cache, pack, look_ahead, cost)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("workloads", type=Path)

@@ -18,9 +18,7 @@ from racing.peers import PEERS, UNRANKED
 from racing.process import ContenderError, Process
 from racing.workloads import WORKLOADS, Files, Workload
 
-EPOCHS_AHEAD = 8
-EPOCHS = 3 * EPOCHS_AHEAD
-PEER_EPOCHS = range(EPOCHS_AHEAD, EPOCHS, 4)
+PEER_EVERY_EPOCHS = 4
 # A peer that takes this many times as long as the best sits out the other epochs.
 FAR_BEHIND = 1.15
 
@@ -32,8 +30,15 @@ def parse_arguments() -> argparse.Namespace:
     add("--workloads", nargs="+", choices=WORKLOADS, default=["320p", "720p"])
     add("--peers", nargs="*", choices=PEERS, default=[name for name in PEERS if name not in UNRANKED])
     add("--rows", type=int, default=24, help="best a multiple of 8, and of the set's files")
+    add("--epochs", type=int, default=8, help="the cache's; three times as many are run")
+    add(
+        "--machines", type=int, default=1, help="time one of so many, each with --rows and a cache of its own"
+    )
     add("--json", action="store_true")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    if arguments.machines > 1:
+        arguments.peers = []  # They would not make the same clips.
+    return arguments
 
 
 def send_to_disk(folder: Path) -> tuple[float, int]:
@@ -64,6 +69,7 @@ def tuned_peers(
 
 def measure(workload: Workload, arguments: argparse.Namespace, scratch: Path) -> dict[str, Any]:
     files, folder, rows = Files(workload, arguments.sets, scratch), scratch / "cache", arguments.rows
+    reach, machines = arguments.epochs, arguments.machines
     ahead_ms: list[float] = []
     plain_ms: list[float] = []
     over_plain: dict[str, list[float]] = {}
@@ -71,9 +77,10 @@ def measure(workload: Workload, arguments: argparse.Namespace, scratch: Path) ->
     with contextlib.ExitStack() as stack:
         entrants = tuned_peers(arguments.peers, workload, files, stack)
         ahead, plain = stack.enter_context(Process()), stack.enter_context(Process())
-        ahead.call(ahead_runs.begin, workload.field, files.rows(rows), str(folder), EPOCHS_AHEAD)
-        plain.call(ahead_runs.begin, workload.field, files.rows(rows), None, 1)
-        for epoch in range(EPOCHS):
+        paths = files.rows(rows * machines)
+        ahead.call(ahead_runs.begin, workload.field, paths, str(folder), reach, machines)
+        plain.call(ahead_runs.begin, workload.field, paths, None, 1, machines)
+        for epoch in range(3 * reach):
             seconds, checksums = ahead.call(ahead_runs.epoch)
             flushing, size = send_to_disk(folder)
             most_bytes = max(most_bytes, size)
@@ -82,13 +89,13 @@ def measure(workload: Workload, arguments: argparse.Namespace, scratch: Path) ->
             plain_ms.append(1000 * seconds / rows)
             if checksums != right:
                 sys.exit(f"{workload.name}: the batches of epoch {epoch + 1} differ")
-            if epoch in PEER_EPOCHS and entrants:
+            if epoch >= reach and epoch % PEER_EVERY_EPOCHS == 0 and entrants:
                 draws = draw(workload, files, rows, seed=0, epoch=epoch)
                 times = {entrant: 1000 * entrant.cpu_time(draws) for entrant in entrants}
                 entrants = [one for one in entrants if times[one] <= FAR_BEHIND * min(times.values())]
                 for entrant, ms in times.items():
                     over_plain.setdefault(entrant.name, []).append(ms / plain_ms[-1])
-    later_ahead, later_plain = (statistics.mean(ms[EPOCHS_AHEAD:]) for ms in (ahead_ms, plain_ms))
+    later_ahead, later_plain = (statistics.mean(ms[reach:]) for ms in (ahead_ms, plain_ms))
     result = {
         "ms_by_epoch": ahead_ms,
         "plain_ms_by_epoch": plain_ms,
@@ -105,10 +112,11 @@ def measure(workload: Workload, arguments: argparse.Namespace, scratch: Path) ->
 
 
 def show(name: str, result: dict[str, Any]) -> None:
-    print(f"{name}, with the same bytes in all {EPOCHS} epochs. CPU ms per sample:")
+    epochs = len(result["ms_by_epoch"])
+    print(f"{name}, with the same bytes in all {epochs} epochs. CPU ms per sample:")
     print("  with it   ", *(f"{ms:4.0f}" for ms in result["ms_by_epoch"]))
     print("  without it", *(f"{ms:4.0f}" for ms in result["plain_ms_by_epoch"]))
-    print(f"  epochs {EPOCHS_AHEAD + 1} to {EPOCHS}: {result['ms']:.1f} against {result['plain_ms']:.1f}")
+    print(f"  epochs {epochs // 3 + 1} to {epochs}: {result['ms']:.1f} against {result['plain_ms']:.1f}")
     print(f"  Stoker without it takes {result['plain_ratio']:.2f} times as long")
     if "best_peer" in result:
         print(f"  the best peer takes {result['peer_ratio']:.2f} times as long: {result['best_peer']}")

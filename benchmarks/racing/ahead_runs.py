@@ -10,12 +10,14 @@ from racing.stoker_runs import Field
 _runs: list[Iterator[tuple[float, list[int]]]] = []
 
 
-def begin(field: Field, paths: Sequence[str], cache_folder: str | None, epochs: int) -> None:
+def begin(field: Field, paths: Sequence[str], cache_folder: str | None, epochs: int, machines: int) -> None:
+    """It is the only rank on the first of so many machines."""
     for path in paths:
         sk.VideoReader(path)  # Leaves its index in the cache.
     cache = sk.Cache(cache_folder, "100GB", epochs=epochs) if cache_folder else None
     data = sk.open(list(paths))
-    _runs.append(_epochs(sk.Loader(data, {"video": field}, shuffle=True, threads=1, memory=0, cache=cache)))
+    options = {"shuffle": True, "threads": 1, "memory": 0, "rank": 0, "world_size": machines}
+    _runs.append(_epochs(sk.Loader(data, {"video": field}, cache=cache, **options)))
 
 
 def epoch() -> tuple[float, list[int]]:
