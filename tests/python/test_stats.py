@@ -165,7 +165,8 @@ def test_slow_storage_is_the_verdict_and_a_cache_the_advice(urls, proxy):
     link = threading.Lock()
 
     def one_at_a_time(request):
-        if request.method == "GET":
+        # Were one of the first two files served last, all the waiting would count as start-up.
+        if request.method == "GET" and not request.path.endswith(("/00.mp4", "/01.mp4")):
             with link:
                 proxy.stall(0.15)
         return request.forward()
