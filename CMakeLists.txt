@@ -6,7 +6,7 @@ option(STOKER_TESTS "Build the C++ tests" OFF)
 option(STOKER_BENCHMARKS "Build the native benchmarks" OFF)
 option(STOKER_EXAMPLES "Build the C++ example" OFF)
 option(STOKER_FUZZERS "Build the fuzzers (needs Clang)" OFF)
-option(STOKER_PRECOMPILE "Precompile the commonest headers, which hides missing includes" OFF)
+option(STOKER_UNITY "Compile each folder as one unit, which is much faster but hides missing includes" ON)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -17,6 +17,21 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Without contraction into FMA, every CPU gives the same floats.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off)
+
+function(compile_by_folder target)
+  if(NOT STOKER_UNITY)
+    return()
+  endif()
+  get_target_property(sources ${target} SOURCES)
+  foreach(source ${sources})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  # GCC takes every included source for a header.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endfunction()
 
 include(GNUInstallDirs)
 include(cmake/stoker-dependencies.cmake)
@@ -33,14 +48,13 @@ target_include_directories(stoker
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
 target_link_libraries(stoker PRIVATE ${STOKER_DEPENDENCIES})
+# Nobody replaces our functions at run time, so they may be inlined although the code is position-independent.
+target_compile_options(stoker PRIVATE -fno-semantic-interposition)
 set_target_properties(stoker PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
 set_source_files_properties(src/sample/stored_clip.cpp PROPERTIES COMPILE_DEFINITIONS STOKER_VERSION="${PROJECT_VERSION}")
-if(STOKER_PRECOMPILE)
-  set(common_headers <algorithm> <array> <atomic> <bit> <charconv> <chrono> <cmath> <condition_variable> <cstring>
-    <deque> <filesystem> <functional> <map> <memory> <mutex> <numeric> <optional> <set> <span> <stdexcept> <string>
-    <thread> <unordered_map> <unordered_set> <variant> <vector> <fmt/format.h>)
-  target_precompile_headers(stoker PRIVATE ${common_headers})
-endif()
+# One includes itself for each instruction set, and the other pretends to a version of CUDA's header.
+set_source_files_properties(src/transform/kernel_simd.cpp src/media/nvdec.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+compile_by_folder(stoker)
 
 # For the tests, fuzzers and benchmarks, which also reach behind the public API.
 add_library(stoker_internal INTERFACE)

@@ -8,6 +8,7 @@ if(SKBUILD_SABI_VERSION)
   set(abi STABLE_ABI)
 endif()
 nanobind_add_module(_core ${abi} NB_SUPPRESS_WARNINGS NOSTRIP ${binding_sources})
+compile_by_folder(_core)
 target_link_libraries(_core PRIVATE stoker)
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)  # For the meters.
 target_compile_definitions(_core PRIVATE STOKER_VERSION="${PROJECT_VERSION}")

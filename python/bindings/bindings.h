@@ -96,6 +96,7 @@ void watch_for_exit();
 /// Text and file names cross as UTF-8, and bytes that are not UTF-8 survive the round trip.
 nb::str to_python(std::string_view text);
 std::string from_python(const nb::str& text);
+inline std::string text_of(nb::handle value) { return from_python(nb::cast<nb::str>(value)); }
 
 /// JAX is given NumPy arrays, with the bfloat16 that it brings along.
 enum class Framework { kNumpy, kTorch, kJax };

@@ -44,7 +44,7 @@ std::vector<NamedTensor> tensors_of(const Any& views) {
 }
 
 // The bytes of each as a flat array, or None where it was given a destination.
-Any arrays_of(const std::vector<NamedTensor>& tensors) {
+Any arrays_by_name(const std::vector<NamedTensor>& tensors) {
   Any arrays;
   for (const NamedTensor& tensor : tensors) {
     const Array bytes{DType::kUint8, {static_cast<std::int64_t>(tensor.size_bytes())}, tensor.data};
@@ -64,7 +64,7 @@ Any load(TensorReader& self, const Any& given) {
     request.destination = memory_of(item[2]);
     request.gpu = gpu_of(item[2]);
   }
-  return arrays_of(released([&] {
+  return arrays_by_name(released([&] {
     const std::vector<TensorRequest> own = std::move(requests);
     std::vector<NamedTensor> tensors = self.load(own);
     for (std::size_t i = 0; i < own.size(); ++i) {
@@ -185,7 +185,7 @@ void bind_checkpoint(nb::module_& module) {
       "snapshot_tensors",
       [](const Any& views) {
         std::vector<NamedTensor> tensors = tensors_of(views);
-        return arrays_of(released([&] { return saver().snapshot(std::exchange(tensors, {})); }));
+        return arrays_by_name(released([&] { return saver().snapshot(std::exchange(tensors, {})); }));
       },
       "views"_a);
   module.def("fail_at_exit", fail_at_exit, "Turns an exit status of 0 into 1.");

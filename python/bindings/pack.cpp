@@ -29,10 +29,11 @@ ShardOptions shard_options(const StorageHandle& storage, std::optional<int> thre
   return options;
 }
 
-void construct(Packing* self, const Dataset& source, const nb::str& dest, std::optional<PackAs> form,
-               std::optional<int> short_side, std::optional<int> stride, std::optional<double> quality,
-               bool append, const std::optional<std::vector<nb::str>>& media, OnBadFile on_error,
-               OnChangedRow on_changed, double max_errors, const ShardOptions& shards) {
+void construct_packing(Packing* self, const Dataset& source, const nb::str& dest, std::optional<PackAs> form,
+                       std::optional<int> short_side, std::optional<int> stride,
+                       std::optional<double> quality, bool append,
+                       const std::optional<std::vector<nb::str>>& media, OnBadFile on_error,
+                       OnChangedRow on_changed, double max_errors, const ShardOptions& shards) {
   PackOptions options{form,         short_side, stride,     quality,    append,
                       std::nullopt, on_error,   on_changed, max_errors, shards};
   if (media) {
@@ -97,7 +98,7 @@ void bind_pack(nb::module_& module) {
   using namespace nb::literals;
   bind_values(module);
   nb::class_<Packing>(module, "Packing")
-      .def("__init__", construct, "source"_a, "dest"_a, "form"_a.none(), "short_side"_a.none(),
+      .def("__init__", construct_packing, "source"_a, "dest"_a, "form"_a.none(), "short_side"_a.none(),
            "stride"_a.none(), "quality"_a.none(), "append"_a, "media"_a.none(), "on_error"_a, "on_changed"_a,
            "max_errors"_a, "shards"_a)
       .def("dest", [](const Packing& self) { return to_python(self.dest()); })

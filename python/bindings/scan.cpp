@@ -67,7 +67,7 @@ nb::object arrays_of(Scan result) {
   return {std::move(arrays)};
 }
 
-ScanOptions options_of(bool deep, std::optional<int> threads, const nb::object& progress) {
+ScanOptions scan_options_of(bool deep, std::optional<int> threads, const nb::object& progress) {
   return {deep, threads, [&progress](std::int64_t done) { with_gil([&] { progress(done); }); }};
 }
 
@@ -79,7 +79,7 @@ void bind_scan(nb::module_& module) {
       "scan_files",
       [](const Dataset& data, const nb::str& column, bool deep, std::optional<int> threads,
          const nb::object& progress) {
-        const ScanOptions options = options_of(deep, threads, progress);
+        const ScanOptions options = scan_options_of(deep, threads, progress);
         return arrays_of(
             released([&, name = from_python(column)] { return scan_files(data, name, options); }));
       },
@@ -88,7 +88,7 @@ void bind_scan(nb::module_& module) {
   module.def(
       "hash_files",
       [](const Dataset& data, const nb::str& column, std::optional<int> threads, const nb::object& progress) {
-        const ScanOptions options = options_of(false, threads, progress);
+        const ScanOptions options = scan_options_of(false, threads, progress);
         return array_of(
             released([&, name = from_python(column)] { return hash_files(data, name, options); }));
       },

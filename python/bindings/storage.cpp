@@ -11,6 +11,7 @@
 
 #include "bindings.h"
 #include "stoker/stores.h"
+#include "storage/cache/clip_store.h"
 
 namespace stoker::python {
 namespace {
@@ -22,8 +23,6 @@ using Seconds = std::chrono::duration<double>;
 using Time = std::chrono::system_clock::time_point;
 using Buffer = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using ConstBuffer = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-
-std::string text_of(nb::handle value) { return from_python(nb::cast<nb::str>(value)); }
 
 Time time_at(double seconds) {
   return Time(std::chrono::duration_cast<Time::duration>(Seconds(std::clamp(seconds, 0.0, 8e9))));
@@ -180,11 +179,11 @@ struct SinkHandle {
   std::shared_ptr<ByteSink> sink;
 };
 
-void construct(StorageHandle* self, LocalReads local_reads, const nb::str& ca_bundle,
-               std::map<std::string, std::string> headers, int retries, double timeout, std::string endpoint,
-               std::string region, std::string profile, S3Options::Addressing addressing,
-               std::optional<Function<>> credentials, std::optional<Function<nb::str>> provider_chain,
-               nb::object adapter) {
+void construct_storage(StorageHandle* self, LocalReads local_reads, const nb::str& ca_bundle,
+                       std::map<std::string, std::string> headers, int retries, double timeout,
+                       std::string endpoint, std::string region, std::string profile,
+                       S3Options::Addressing addressing, std::optional<Function<>> credentials,
+                       std::optional<Function<nb::str>> provider_chain, nb::object adapter) {
   StorageOptions options{local_reads,
                          {from_python(ca_bundle), std::move(headers), retries, Seconds(timeout)},
                          {std::move(endpoint), std::move(region), std::move(profile), addressing},
@@ -289,14 +288,17 @@ void bind_storage(nb::module_& module) {
       .value("virtual", S3Options::Addressing::kVirtualHost);
   bind_source_and_sink(module);
   nb::class_<CacheOptions>(module, "CacheOptions")
-      .def("__init__", [](CacheOptions* self, const nb::str& folder, std::uint64_t max_bytes,
-                          double run_start, int epochs) {
-        new (self) CacheOptions{from_python(folder), max_bytes, time_at(run_start), epochs};
-      });
+      .def("__init__",
+           [](CacheOptions* self, const nb::str& folder, std::uint64_t max_bytes, double run_start,
+              int epochs) {
+             new (self) CacheOptions{from_python(folder), max_bytes, time_at(run_start), epochs};
+           })
+      .def_ro_static("most_epochs", &CacheOptions::kMaxEpochs)
+      .def_ro_static("ample_share", &ClipStore::Room::kAmpleShare);
 
   nb::class_<StorageHandle>(module, "Storage")
-      .def("__init__", construct, "local_reads"_a, "ca_bundle"_a, "headers"_a, "retries"_a, "timeout"_a,
-           "endpoint"_a, "region"_a, "profile"_a, "addressing"_a, "credentials"_a.none(),
+      .def("__init__", construct_storage, "local_reads"_a, "ca_bundle"_a, "headers"_a, "retries"_a,
+           "timeout"_a, "endpoint"_a, "region"_a, "profile"_a, "addressing"_a, "credentials"_a.none(),
            "provider_chain"_a.none(), "adapter"_a)
       .def("s3_fields", s3_access)
       .def(

@@ -17,8 +17,6 @@ namespace {
 constexpr const char* kStreamCapsule = "arrow_array_stream";
 using Stream = ArrowOwner<ArrowArrayStream>;
 
-std::string text_of(nb::handle value) { return from_python(nb::cast<nb::str>(value)); }
-
 Dataset from_arrow(const nb::object& table, const nb::str& root) {
   const nb::object capsule = table.attr("__arrow_c_stream__")();
   auto* stream = static_cast<ArrowArrayStream*>(PyCapsule_GetPointer(capsule.ptr(), kStreamCapsule));

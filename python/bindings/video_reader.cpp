@@ -16,7 +16,7 @@ namespace {
 using Content = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
 template <typename Open>
-void construct(VideoReader* self, Open open) {
+void construct_reader(VideoReader* self, Open open) {
   std::optional<VideoReader> reader;
   without_gil([&] { reader.emplace(open()); });
   new (self) VideoReader(std::move(*reader));
@@ -43,12 +43,12 @@ void bind_video_reader(nb::module_& module) {
   nb::class_<VideoReader>(module, "VideoReader")
       .def("__init__",
            [](VideoReader* self, const nb::str& location, const StorageHandle& stores) {
-             construct(self, [&, path = from_python(location)] { return stores.storage->open(path); });
+             construct_reader(self, [&, path = from_python(location)] { return stores.storage->open(path); });
            })
       .def("__init__",
            [](VideoReader* self, const Content& content) {
              const auto owner = std::make_shared<Content>(content);
-             construct(self, [&] {
+             construct_reader(self, [&] {
                return memory_source(std::as_bytes(std::span(content.data(), content.size())), owner);
              });
            })

@@ -6,8 +6,6 @@ import time
 from stoker import _core
 from stoker._arguments import byte_count, whole
 
-_MOST_EPOCHS = 256
-
 
 class Cache:
     """A folder on local disk for bytes from other machines, and clips made ahead. It never changes a batch.
@@ -33,8 +31,8 @@ class Cache:
         if self._size == 0:
             raise ValueError("size must be more than 0 bytes")
         self._epochs = whole("epochs", epochs)
-        if not 1 <= self._epochs <= _MOST_EPOCHS:
-            raise ValueError(f"epochs must be from 1 to {_MOST_EPOCHS}, not {epochs}")
+        if not 1 <= self._epochs <= _core.CacheOptions.most_epochs:
+            raise ValueError(f"epochs must be from 1 to {_core.CacheOptions.most_epochs}, not {epochs}")
         self._run_start = time.time()
 
     @property

@@ -96,10 +96,10 @@ void TraceBuffer::add(std::vector<Stretch>& stretches) {
 }
 
 Meter::Task::Task(Meter& meter, Job job, Activity activity)
-    : meter_(meter), outer_(std::exchange(current_, &meter)), job_(job) {
+    : meter_(meter), outer_(std::exchange(current_, &meter)) {
   const double now = steady_seconds();
-  meter.is_caller_ = job == Job::kDeliver;
-  if (meter.is_caller_ || now - meter.stretch_start_ > kShortSeconds) {
+  meter.job_ = job;
+  if (job == Job::kDeliver || now - meter.stretch_start_ > kShortSeconds) {
     meter.cpu_clock_ = thread_cpu_seconds();
     if (std::exchange(meter.slept_, false)) meter.run_delay_ = run_delay_seconds().value_or(0);
   }
@@ -111,14 +111,18 @@ Meter::Task::Task(Meter& meter, Job job, Activity activity)
 }
 
 Meter::Task::~Task() {
-  meter_.end_stretch();
-  meter_.end_visit();
-  if (!meter_.stretches_.empty()) meter_.trace_.add(meter_.stretches_);
+  meter_.publish();
   meter_.busy_since_.store(0, std::memory_order_relaxed);
   current_ = outer_;
-  const std::lock_guard lock(meter_.mutex_);
-  meter_.published_[static_cast<std::size_t>(job_)].add(meter_.task_);
-  meter_.task_ = {};
+}
+
+void Meter::publish() {
+  end_stretch();
+  end_visit();
+  if (!stretches_.empty()) trace_.add(stretches_);
+  const std::lock_guard lock(mutex_);
+  published_[static_cast<std::size_t>(job_)].add(task_);
+  task_ = {};
 }
 
 Activity Meter::switch_to(Activity activity) {
@@ -182,7 +186,7 @@ double Meter::core_wait_within(double off_core, Activity activity) {
     run_delay_ += off_core;
     return off_core;
   }
-  if (off_core < kShortSeconds || is_caller_) return 0;
+  if (off_core < kShortSeconds || job_ == Job::kDeliver) return 0;
   slept_ = true;
   const std::optional<double> delay = run_delay_seconds();
   return delay ? std::clamp(*delay - std::exchange(run_delay_, *delay), 0.0, off_core) : 0;

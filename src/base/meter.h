@@ -2,9 +2,9 @@
 //
 // Note: metering. A thread that works for a loader has a Meter, and code at any depth tells it what it is
 // doing through ActivityScope and count(). On other threads those do nothing. A meter writes only its own
-// memory, and publishes that when a task ends. Each stretch of one activity is split three ways: on a core
-// (the thread's CPU clock), waiting for one (the kernel's run delay), and asleep (the rest). Both readings
-// are system calls, so a stretch too short to have left the core takes neither.
+// memory, and publishes that when it hands in its work. Each stretch of one activity is split three ways: on
+// a core (the thread's CPU clock), waiting for one (the kernel's run delay), and asleep (the rest). Both
+// readings are system calls, so a stretch too short to have left the core takes neither.
 #pragma once
 
 #include <array>
@@ -162,7 +162,6 @@ class Meter {
    private:
     Meter& meter_;
     Meter* outer_;
-    Job job_;
   };
 
   static Meter* of_this_thread() { return current_; }
@@ -172,6 +171,8 @@ class Meter {
   void turn_to_row(std::int64_t row);
   void turn_to_file(const std::string& location);
   void count(Count what, double amount) { task_.counts[what] += amount; }
+  /// Lets others see what the task has done so far. Its end does so too.
+  void publish();
 
   // For any thread.
   void add_published(Tallies& tallies, std::vector<Visit>* slowest) const;
@@ -191,13 +192,13 @@ class Meter {
   std::atomic<Activity> activity_ = Activity::kPlan;
   std::atomic<double> busy_since_ = 0;
 
+  Job job_ = Job::kPlan;
   Tally task_;
   double stretch_start_ = 0;
   // As of `stretch_start_`: read, or reckoned on from the last reading.
   double cpu_clock_ = 0;
   double run_delay_ = 0;
   bool slept_ = false;
-  bool is_caller_ = false;
   Visit visit_;
   Sums<Activity> visit_seconds_;
   bool tracing_ = false;

@@ -9,7 +9,7 @@
 
 #include "dataset/saved_form.h"
 #include "stoker/storage.h"
-#include "storage/disk_cache.h"
+#include "storage/cache/disk_cache.h"
 
 namespace stoker {
 

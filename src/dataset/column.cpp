@@ -3,8 +3,8 @@
 #include <stdexcept>
 
 #include "dataset/blobs.h"
+#include "dataset/manifests/text_cells.h"
 #include "dataset/rows.h"
-#include "dataset/text_cells.h"
 #include "stoker/dataset.h"
 
 namespace stoker {

@@ -9,9 +9,9 @@
 #include <unordered_map>
 
 #include "dataset/blobs.h"
+#include "dataset/manifests/text_cells.h"
 #include "dataset/rows.h"
 #include "dataset/text.h"
-#include "dataset/text_cells.h"
 
 namespace stoker {
 namespace {

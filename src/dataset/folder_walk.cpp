@@ -43,7 +43,7 @@ std::string_view stem_of(std::string_view name) { return name.substr(0, name.rfi
   throw StorageError(fmt::format("{}: {}", path, cause));
 }
 
-std::vector<Entry> list(const std::string& path) {
+std::vector<Entry> entries_in(const std::string& path) {
   const std::unique_ptr<DIR, CloseFolder> folder(::opendir(path.c_str()));
   if (!folder) fail_to_list(path, errno);
   std::vector<Entry> entries;
@@ -111,7 +111,7 @@ class Walk {
     // A link back up would never end.
     if (std::find(ancestors_.begin(), ancestors_.end(), identity) != ancestors_.end()) return;
     ancestors_.push_back(identity);
-    take(list(root_ + prefix), prefix, caption);
+    take(entries_in(root_ + prefix), prefix, caption);
     ancestors_.pop_back();
   }
 

@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "dataset/encoding.h"
+#include "dataset/manifests/encoding.h"
 #include "dataset/text.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
@@ -24,7 +24,7 @@ bool exists(const std::string& path) {
   return ::lstat(path.c_str(), &status) == 0;
 }
 
-std::string join(const std::string& folder, std::string_view name) {
+std::string path_in(const std::string& folder, std::string_view name) {
   return fmt::format("{}{}{}", folder, folder.ends_with('/') ? "" : "/", name);
 }
 
@@ -47,7 +47,7 @@ std::vector<std::string_view> parts_of(std::string_view path) {
 
 // Tries spellings instead of listing the folder, which may hold a million files.
 std::optional<std::string> find_child(const std::string& folder, std::string_view name) {
-  if (std::string path = join(folder, name); exists(path)) return path;
+  if (std::string path = path_in(folder, name); exists(path)) return path;
   if (is_ascii(name)) return std::nullopt;
   const std::string whole_letters = composed(name);
   std::vector<std::string> spellings{whole_letters, decomposed(name)};
@@ -56,7 +56,7 @@ std::optional<std::string> find_child(const std::string& folder, std::string_vie
   if (std::string legacy; Transcoder("UTF-8", "CP1252").convert(rest, legacy) && rest.empty())
     spellings.push_back(legacy);
   for (const std::string& spelling : spellings) {
-    if (std::string path = join(folder, spelling); exists(path)) return path;
+    if (std::string path = path_in(folder, spelling); exists(path)) return path;
   }
   return std::nullopt;
 }
@@ -79,7 +79,7 @@ std::optional<std::string> find_windows_path(const std::string& root, std::strin
     if (!find_child(root, parts[first])) continue;
     if (auto found = find_below(root, parts.subspan(first))) return found;
     // Unless the part only names the root itself, as in data/data.
-    if (!root.ends_with(join("", parts[first]))) break;
+    if (!root.ends_with(path_in("", parts[first]))) break;
   }
   // Where the Windows Subsystem for Linux mounts drives.
   return has_drive(cell) ? find_below(std::string("/mnt/") + to_lower(cell[0]), parts) : std::nullopt;
@@ -90,7 +90,7 @@ std::string locate_remote(std::string root, std::string_view cell) {
   std::string path;
   for (const std::string_view part : parts_of(cell)) {
     if (part != "..") {
-      path = path.empty() ? std::string(part) : join(path, part);
+      path = path.empty() ? std::string(part) : path_in(path, part);
     } else if (path.empty()) {
       root = folder_of(root);
     } else {
@@ -132,7 +132,7 @@ bool is_relative(std::string_view cell) {
 std::string locate_media(const std::string& root, std::string_view cell) {
   if (cell.empty() || is_url(cell)) return std::string(cell);
   if (is_remote(root) && is_relative(cell)) return locate_remote(root, cell);
-  std::string plain = cell.starts_with('/') ? std::string(cell) : join(root, cell);
+  std::string plain = cell.starts_with('/') ? std::string(cell) : path_in(root, cell);
   const bool has_one_spelling =
       is_ascii(cell) && cell.find('\\') == std::string_view::npos && !has_drive(cell);
   if (has_one_spelling || exists(plain)) return plain;

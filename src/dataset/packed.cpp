@@ -10,7 +10,7 @@
 #include "base/whole_number.h"
 #include "dataset/blobs.h"
 #include "dataset/columns.h"
-#include "dataset/manifest.h"
+#include "dataset/manifests/manifest.h"
 #include "dataset/media_path.h"
 #include "dataset/saved_form.h"
 #include "dataset/text.h"

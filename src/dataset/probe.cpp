@@ -4,12 +4,12 @@
 #include <unordered_map>
 
 #include "base/threads.h"
+#include "dataset/manifests/text_cells.h"
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
 #include "dataset/parallel.h"
 #include "dataset/remote_media.h"
 #include "dataset/rows.h"
-#include "dataset/text_cells.h"
 #include "media/audio.h"
 #include "media/diagnosis.h"
 #include "sample/footage.h"

@@ -12,15 +12,15 @@
 #include "base/threads.h"
 #include "dataset/blobs.h"
 #include "dataset/cached_record.h"
-#include "dataset/column_types.h"
-#include "dataset/manifest_limits.h"
+#include "dataset/manifests/column_types.h"
+#include "dataset/manifests/manifest_limits.h"
+#include "dataset/manifests/text_cells.h"
+#include "dataset/manifests/text_stream.h"
 #include "dataset/media_names.h"
 #include "dataset/parallel.h"
 #include "dataset/rows.h"
 #include "dataset/tar.h"
 #include "dataset/text.h"
-#include "dataset/text_cells.h"
-#include "dataset/text_stream.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
 
@@ -130,7 +130,7 @@ ShardIndex index_of(const std::string& location, const Storage& storage, const W
 }
 
 // Where every row's members are.
-struct Layout {
+struct MemberPlaces {
   std::vector<Shard> shards;
   std::vector<std::int64_t> shard_ends;
   Column keys;
@@ -158,27 +158,28 @@ struct Layout {
 
 class Members final : public Blobs {
  public:
-  Members(std::shared_ptr<const Layout> layout, std::size_t column, std::shared_ptr<const Storage> storage)
-      : layout_(std::move(layout)), column_(column), storage_(std::move(storage)) {}
+  Members(std::shared_ptr<const MemberPlaces> places, std::size_t column,
+          std::shared_ptr<const Storage> storage)
+      : places_(std::move(places)), column_(column), storage_(std::move(storage)) {}
 
-  std::int64_t size() const override { return layout_->keys.size(); }
+  std::int64_t size() const override { return places_->keys.size(); }
   bool is_stored() const override { return true; }
   std::shared_ptr<const Storage> storage() const override { return storage_; }
   std::uint64_t digest(std::int64_t row) const override {
-    const std::string_view key = layout_->keys.text_at(row);
+    const std::string_view key = places_->keys.text_at(row);
     return XXH3_64bits_withSeed(
         key.data(), key.size(),
-        name_digest(layout_->shard_of(row).location, layout_->extents[column_][row].size));
+        name_digest(places_->shard_of(row).location, places_->extents[column_][row].size));
   }
 
   Media media(std::int64_t row) const override {
-    const std::string member = fmt::format("#{}", layout_->member(column_, row));
-    return {layout_->shard_of(row).name + member,
-            [layout = layout_, column = column_, row, member](const Storage& storage) {
-              const Shard& shard = layout->shard_of(row);
-              const ByteRange extent = layout->extents[column][row];
+    const std::string member = fmt::format("#{}", places_->member(column_, row));
+    return {places_->shard_of(row).name + member,
+            [places = places_, column = column_, row, member](const Storage& storage) {
+              const Shard& shard = places->shard_of(row);
+              const ByteRange extent = places->extents[column][row];
               if (extent.offset == 0)
-                throw MissingCell(shard.name + member, layout->why_missing(column, row));
+                throw MissingCell(shard.name + member, places->why_missing(column, row));
               return slice_source(open_unchanged(storage, shard.location, shard.version), extent,
                                   shard.name + member);
             }};
@@ -186,24 +187,24 @@ class Members final : public Blobs {
 
   std::string saved() const override {
     SavedWriter out;
-    out.number(layout_->shards.size());
-    for (const Shard& shard : layout_->shards) {
+    out.number(places_->shards.size());
+    for (const Shard& shard : places_->shards) {
       for (const std::string* text : {&shard.location, &shard.name, &shard.version}) out.text(*text);
     }
-    out.values(layout_->shard_ends);
-    out.text(layout_->keys.text_bytes());
-    out.values(layout_->keys.text_offsets());
-    out.number(layout_->columns.size());
-    for (std::size_t column = 0; column < layout_->columns.size(); ++column) {
-      out.text(layout_->columns[column]);
-      out.values(layout_->extents[column]);
+    out.values(places_->shard_ends);
+    out.text(places_->keys.text_bytes());
+    out.values(places_->keys.text_offsets());
+    out.number(places_->columns.size());
+    for (std::size_t column = 0; column < places_->columns.size(); ++column) {
+      out.text(places_->columns[column]);
+      out.values(places_->extents[column]);
     }
     out.number(column_);
     return std::move(out).finish();
   }
 
  private:
-  std::shared_ptr<const Layout> layout_;
+  std::shared_ptr<const MemberPlaces> places_;
   std::size_t column_;
   std::shared_ptr<const Storage> storage_;
 };
@@ -229,10 +230,10 @@ class TableBuilder {
     std::stable_sort(cells.begin(), cells.end(), [](const Cell& a, const Cell& b) {
       return std::pair(a.column, a.row) < std::pair(b.column, b.row);
     });
-    for (std::vector<ByteRange>& extents : layout_.extents) extents.resize(keys_.size());
+    for (std::vector<ByteRange>& extents : places_.extents) extents.resize(keys_.size());
     for (const Cell& cell : cells) {
       poll_at(cell.row - first_row + 1);
-      ByteRange& extent = layout_.extents[cell.column][cell.row];
+      ByteRange& extent = places_.extents[cell.column][cell.row];
       if (extent.offset != 0) {
         throw DataError(
             index.shard.name,
@@ -240,29 +241,29 @@ class TableBuilder {
                         excerpt((&cell - 1)->member->name), excerpt(cell.member->name), kKeyRule));
       }
       extent = {cell.member->offset, cell.member->size};
-      if (!holds_text(layout_.columns[cell.column], wanted_)) continue;
+      if (!holds_text(places_.columns[cell.column], wanted_)) continue;
       pad(texts_[cell.column], cell.row);
       texts_[cell.column].add(text_of(*cell.member, index.shard));
     }
-    layout_.shards.push_back(index.shard);
-    layout_.shard_ends.push_back(keys_.size());
+    places_.shards.push_back(index.shard);
+    places_.shard_ends.push_back(keys_.size());
   }
 
   NamedColumns finish(const std::shared_ptr<const Storage>& storage) && {
-    layout_.keys = std::move(keys_).finish();
-    const auto layout = std::make_shared<const Layout>(std::move(layout_));
-    NamedColumns columns{{"__key__", layout->keys}};
-    for (std::size_t i = 0; i < layout->columns.size(); ++i) {
-      const std::string& name = layout->columns[i];
+    places_.keys = std::move(keys_).finish();
+    const auto places = std::make_shared<const MemberPlaces>(std::move(places_));
+    NamedColumns columns{{"__key__", places->keys}};
+    for (std::size_t i = 0; i < places->columns.size(); ++i) {
+      const std::string& name = places->columns[i];
       if (name == "__key__") continue;
       if (!holds_text(name, wanted_)) {
-        columns.emplace_back(name, Column::of_blobs(std::make_shared<Members>(layout, i, storage)));
+        columns.emplace_back(name, Column::of_blobs(std::make_shared<Members>(places, i, storage)));
         continue;
       }
-      pad(texts_[i], layout->keys.size());
+      pad(texts_[i], places->keys.size());
       Column cells = std::move(texts_[i]).finish();
       if (content_of(name) != Content::kText) {
-        require_all(*layout, i, cells);
+        require_all(*places, i, cells);
         cells = typed_column(content_of(name) == Content::kLabel ? "label" : name, cells);
       }
       columns.emplace_back(name, std::move(cells));
@@ -292,28 +293,28 @@ class TableBuilder {
   }
 
   // A gap would turn every label into a float.
-  static void require_all(const Layout& layout, std::size_t column, const Column& cells) {
-    for (std::int64_t row = 0; row < layout.keys.size(); ++row) {
+  static void require_all(const MemberPlaces& places, std::size_t column, const Column& cells) {
+    for (std::int64_t row = 0; row < places.keys.size(); ++row) {
       if (!cells.text_at(row).empty()) continue;
-      const std::string why = layout.extents[column][row].offset == 0
-                                  ? layout.why_missing(column, row)
-                                  : fmt::format("member {} is empty", excerpt(layout.member(column, row)));
-      throw DataError(layout.shard_of(row).name, why + ", and columns= can leave a column out", row);
+      const std::string why = places.extents[column][row].offset == 0
+                                  ? places.why_missing(column, row)
+                                  : fmt::format("member {} is empty", excerpt(places.member(column, row)));
+      throw DataError(places.shard_of(row).name, why + ", and columns= can leave a column out", row);
     }
   }
 
   std::size_t column_for(const std::string& name) {
-    const auto [found, is_new] = column_numbers_.try_emplace(name, layout_.columns.size());
+    const auto [found, is_new] = column_numbers_.try_emplace(name, places_.columns.size());
     if (is_new) {
-      layout_.columns.push_back(name);
-      layout_.extents.emplace_back();
+      places_.columns.push_back(name);
+      places_.extents.emplace_back();
       texts_.emplace_back();
     }
     return found->second;
   }
 
   void check_shape(const Shard& shard, const TarMember& member) {
-    const std::size_t columns = layout_.columns.size();
+    const std::size_t columns = places_.columns.size();
     if (columns <= kMaxColumns && columns * keys_.size() <= kMaxGaps + kMaxGapsPerValue * ++members_) return;
     throw DataError(
         shard.name,
@@ -322,7 +323,7 @@ class TableBuilder {
   }
 
   const Wanted wanted_;
-  Layout layout_;
+  MemberPlaces places_;
   TextCells keys_;
   std::vector<TextCells> texts_;
   std::unordered_map<std::string, std::size_t> column_numbers_;
@@ -334,17 +335,17 @@ class TableBuilder {
 std::shared_ptr<const Blobs> restore_shard_members(std::string_view saved,
                                                    std::shared_ptr<const Storage> storage) {
   SavedReader in(saved);
-  Layout layout;
-  layout.shards.resize(in.number());
-  for (Shard& shard : layout.shards) shard = {in.text(), in.text(), in.text()};
-  layout.shard_ends = in.values<std::int64_t>();
+  MemberPlaces places;
+  places.shards.resize(in.number());
+  for (Shard& shard : places.shards) shard = {in.text(), in.text(), in.text()};
+  places.shard_ends = in.values<std::int64_t>();
   std::string key_bytes = in.text();
-  layout.keys = Column::of_texts(std::move(key_bytes), in.values<std::int64_t>());
+  places.keys = Column::of_texts(std::move(key_bytes), in.values<std::int64_t>());
   for (std::uint64_t count = in.number(); count > 0; --count) {
-    layout.columns.push_back(in.text());
-    layout.extents.push_back(in.values<ByteRange>());
+    places.columns.push_back(in.text());
+    places.extents.push_back(in.values<ByteRange>());
   }
-  return std::make_shared<Members>(std::make_shared<const Layout>(std::move(layout)), in.number(),
+  return std::make_shared<Members>(std::make_shared<const MemberPlaces>(std::move(places)), in.number(),
                                    std::move(storage));
 }
 

@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "base/whole_number.h"
-#include "dataset/manifest.h"
-#include "dataset/manifest_limits.h"
-#include "dataset/skimmer.h"
+#include "dataset/manifests/manifest.h"
+#include "dataset/manifests/manifest_limits.h"
+#include "dataset/manifests/skimmer.h"
 #include "dataset/text.h"
 #include "stoker/errors.h"
 

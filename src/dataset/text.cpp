@@ -28,7 +28,7 @@ std::string mapped(std::string_view text, int options) {
   return size < 0 ? std::string(text) : std::string(result, result + size);
 }
 
-bool is_padding(char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r' || c == '\0'; }
+bool is_blank_byte(char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r' || c == '\0'; }
 
 }  // namespace
 
@@ -51,11 +51,11 @@ bool is_utf8(std::string_view text) {
 }
 
 std::string_view trim(std::string_view text) {
-  while (!text.empty() && (is_padding(text.front()) || text.starts_with(kNoBreakSpace))) {
-    text.remove_prefix(is_padding(text.front()) ? 1 : kNoBreakSpace.size());
+  while (!text.empty() && (is_blank_byte(text.front()) || text.starts_with(kNoBreakSpace))) {
+    text.remove_prefix(is_blank_byte(text.front()) ? 1 : kNoBreakSpace.size());
   }
-  while (!text.empty() && (is_padding(text.back()) || text.ends_with(kNoBreakSpace))) {
-    text.remove_suffix(is_padding(text.back()) ? 1 : kNoBreakSpace.size());
+  while (!text.empty() && (is_blank_byte(text.back()) || text.ends_with(kNoBreakSpace))) {
+    text.remove_suffix(is_blank_byte(text.back()) ? 1 : kNoBreakSpace.size());
   }
   return text;
 }

@@ -60,7 +60,7 @@ std::vector<SlowFile> slowest_of(std::vector<Visit> visits) {
   return files;
 }
 
-void describe(const Gpu& gpu, GpuStats& stats) {
+void add_gpu_facts(const Gpu& gpu, GpuStats& stats) {
   stats.number = gpu.number();
   stats.name = gpu.name();
   if (gpu.inherited()) return;
@@ -294,7 +294,7 @@ Stats Recorder::stats(std::optional<double> last_seconds) const {
     if (stats.gpu->nvdec_fallback_clips > 0) stats.gpu->nvdec_fallback_reason = nvdec_fallback_;
   }
   lock.unlock();
-  if (stats.gpu) describe(*facts.gpu, *stats.gpu);
+  if (stats.gpu) add_gpu_facts(*facts.gpu, *stats.gpu);
   stats.data_versions = facts.data_versions;
   stats.slowest_files = slowest_of(std::move(visits));
   return stats;

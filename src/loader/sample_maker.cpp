@@ -4,12 +4,11 @@
 
 #include <algorithm>
 #include <cstring>
-#include <map>
-#include <set>
 #include <stdexcept>
 #include <utility>
 
 #include "base/meter.h"
+#include "loader/forecaster.h"
 #include "media/nvdec.h"
 #include "sample/facts.h"
 #include "sample/long_pass.h"
@@ -233,80 +232,10 @@ SamplePlan SampleMaker::plan(std::int64_t epoch, const Draw& draw, const Bucket&
       sample.cost += part.cost;
     }
   }
-  if (for_later && look_ahead_) forecast(sample, epoch, draw.row, bucket, fetcher, report);
+  if (for_later && look_ahead_)
+    Forecaster(*this, foresight_, epoch, draw.row, bucket).extend(sample, fetcher, report);
   sample.fetched = fetcher.finish(report);
   return sample;
-}
-
-ClipPlan SampleMaker::foresee(const SamplePlan& sample, Place place, std::int64_t epoch, const Draw& draw,
-                              const Bucket& bucket) const {
-  const BoundField& field = fields_[place.field];
-  const ClipPlan& now = std::get<ClipPlan>(sample.parts[place.field][place.item].plan);
-  std::optional<ClipPlan> leader;
-  std::optional<Lead> lead;
-  if (field.leader) {
-    const std::size_t item = sample.parts[*field.leader].size() == 1 ? 0 : place.item;
-    lead = lead_of(leader.emplace(foresee(sample, {*field.leader, item}, epoch, draw, bucket)));
-  }
-  Variables variables = now.variables;
-  variables.context = {draw.row, epoch, bucket.values};
-  variables.context.item = now.variables.context.item;
-  return plan_clips(*now.video, now.time_axis, now.footage, std::move(variables),
-                    key_of(epoch, draw, field, place.item), lead ? &*lead : nullptr);
-}
-
-std::vector<Offer> SampleMaker::offers_for(const SamplePlan& sample, std::span<const Place> places,
-                                           std::int64_t epoch, std::int64_t row, const Bucket& bucket) const {
-  std::vector<Offer> offers;
-  for (std::int64_t then = epoch + 1; then <= look_ahead_->horizon(epoch, row); ++then) {
-    for (const Booking& booking : foresight_(then, row)) {
-      if (std::ssize(offers) == kMaxBookings) return offers;
-      if (!look_ahead_->store().serves(booking.rank)) continue;
-      try {
-        Offer offer{then};
-        for (const Place place : places)
-          offer.plans.push_back(foresee(sample, place, then, {row, booking.occurrence}, bucket));
-        offers.push_back(std::move(offer));
-      } catch (const DataError&) {  // NOLINT(bugprone-empty-catch): it will rise in its own epoch.
-      } catch (const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch): so will this.
-      }
-    }
-  }
-  return offers;
-}
-
-void SampleMaker::forecast(SamplePlan& sample, std::int64_t epoch, std::int64_t row, const Bucket& bucket,
-                           Fetcher& fetcher, const Report& report) const {
-  struct Reading {
-    std::vector<Place> served;
-    std::set<std::int64_t> due;
-    Outlook* first_miss = nullptr;
-    bool is_needed_anyway = false;
-  };
-  std::map<const Footage*, Reading> videos;
-  for (const std::size_t field : planning_order_) {
-    for (std::size_t item = 0; item < sample.parts[field].size(); ++item) {
-      const Part& part = sample.parts[field][item];
-      const auto* clips = std::get_if<ClipPlan>(&part.plan);
-      if (clips == nullptr) continue;
-      Reading& video = videos[clips->footage.get()];
-      // A field that is not served, and is like one that is, decodes the same stretch in every epoch.
-      video.is_needed_anyway |= !part.outlook && fields_[field].leader;
-      if (!part.outlook) continue;
-      video.served.push_back({field, item});
-      if (part.outlook->expected) continue;
-      if (video.first_miss == nullptr) video.first_miss = part.outlook.get();
-      for (const std::int64_t frame : clips->distinct_frames()) video.due.insert(frame);
-    }
-  }
-  for (const auto& [footage, video] : videos) {
-    if (video.first_miss == nullptr || video.is_needed_anyway) continue;
-    const std::vector<std::int64_t> due(video.due.begin(), video.due.end());
-    const std::vector<std::int64_t> frames = look_ahead_->forecast(
-        *video.first_miss, *footage, due, offers_for(sample, video.served, epoch, row, bucket));
-    footage->will_read(frames, fetcher, report);
-    sample.later_cost += footage->cost(frames) - footage->cost(due);
-  }
 }
 
 void SampleMaker::decode(std::span<SamplePlan* const> plans, const Report& report,

@@ -15,7 +15,6 @@
 namespace stoker {
 
 class LookAhead;
-struct Offer;
 
 /// A field, joined to its dataset.
 struct BoundField {
@@ -62,6 +61,8 @@ class SampleMaker {
 
   const Dataset& data() const { return data_; }
   const std::vector<BoundField>& fields() const { return fields_; }
+  /// The fields of media, each after the one that it is like.
+  const std::vector<std::size_t>& planning_order() const { return planning_order_; }
   std::size_t media_count() const { return planning_order_.size(); }
   bool has_map() const { return map_ != nullptr; }
   /// The one that it delivers to or decodes on, if any.
@@ -92,28 +93,16 @@ class SampleMaker {
 
   Variables variables_of(const MediaField& field, std::int64_t epoch, std::int64_t row,
                          const Bucket& bucket) const;
+  Key key_of(std::int64_t epoch, const Draw& draw, const BoundField& field, std::size_t item) const;
 
  private:
   Key key_of(std::int64_t epoch, const Draw& draw) const;
-  Key key_of(std::int64_t epoch, const Draw& draw, const BoundField& field, std::size_t item) const;
   void settle_leaders();
   void open_cache(const LoaderOptions& options);
-  /// Where a part lies in its sample.
-  struct Place {
-    std::size_t field;
-    std::size_t item;
-  };
-  ClipPlan foresee(const SamplePlan& sample, Place place, std::int64_t epoch, const Draw& draw,
-                   const Bucket& bucket) const;
-  std::vector<Offer> offers_for(const SamplePlan& sample, std::span<const Place> places, std::int64_t epoch,
-                                std::int64_t row, const Bucket& bucket) const;
-  void forecast(SamplePlan& sample, std::int64_t epoch, std::int64_t row, const Bucket& bucket,
-                Fetcher& fetcher, const Report& report) const;
   void open_gpu(const LoaderOptions& options);
 
   Dataset data_;
   std::vector<BoundField> fields_;
-  /// The fields of media, each after the one that it is like.
   std::vector<std::size_t> planning_order_;
   Key key_;
   std::shared_ptr<const Storage> storage_;

@@ -29,6 +29,12 @@ struct Cancelled {};
 
 thread_local const Scheduler* employer = nullptr;
 
+// Comes before the hand-in, so that whoever has a batch finds its work in the statistics.
+void publish_sample() {
+  count(Count::kSamples);
+  Meter::of_this_thread()->publish();
+}
+
 }  // namespace
 
 Scheduler::Scheduler(std::shared_ptr<const SampleMaker> maker, const LoaderOptions& options,
@@ -207,7 +213,6 @@ void Scheduler::work(Worker& worker) {
       meter->turn_to_row(task.samples[0]->draw.row);
       LongPasses for_later;
       task.planning ? plan(task.samples[0], report) : decode(task.samples, report, for_later);
-      count(Count::kSamples, static_cast<double>(task.samples.size()));
       if (!for_later.empty()) {  // The samples would keep their batch's memory from being used again.
         with_window([&](Window&) { worker.samples.clear(); });
         task.samples.clear();
@@ -259,6 +264,7 @@ bool Scheduler::plan_or_replace(PendingSample& sample, const Report& report) {
 void Scheduler::plan(const SharedSample& sample, const Report& report) {
   const Clock::time_point start = Clock::now();
   if (!plan_or_replace(*sample, report)) return finish(sample);
+  publish_sample();
   const std::lock_guard lock(mutex_);
   if (sample->batch == nullptr) return;
   window_.planned(sample, Clock::now() - start);
@@ -305,16 +311,15 @@ void Scheduler::finish(const SharedSample& sample) {
   const bool made = sample->batch != nullptr && !sample->failed;
   if (made && !in_order_) window_.place(sample);
   // What `map` returned may hold views of the parts, so those stay where they are.
-  if (made && !maker_->has_map()) {
-    const auto moves = window_.moves_of(*sample);
-    lock.unlock();
-    for (const auto& [part, slot] : moves) {
-      const ActivityScope copying(Activity::kTransform);
-      std::memcpy(slot.get(), part->values.data.get(), part->values.size_bytes());
-      part->values.data = slot;
-    }
-    lock.lock();
+  auto moves = made && !maker_->has_map() ? window_.moves_of(*sample) : Window::Moves();
+  lock.unlock();
+  for (auto& [part, slot] : moves) {
+    const ActivityScope copying(Activity::kTransform);
+    std::memcpy(slot.get(), part->values.data.get(), part->values.size_bytes());
+    part->values.data = std::move(slot);
   }
+  publish_sample();
+  lock.lock();
   if (sample->batch != nullptr) mark_finished(*sample);
 }
 

@@ -251,9 +251,9 @@ void Window::give_memory(PendingSample& sample) {
   }
 }
 
-std::vector<std::pair<Part*, std::shared_ptr<std::byte>>> Window::moves_of(PendingSample& sample) {
+Window::Moves Window::moves_of(PendingSample& sample) {
   sample.stage = State::kCopying;
-  std::vector<std::pair<Part*, std::shared_ptr<std::byte>>> moves;
+  Moves moves;
   for (std::size_t field = 0; field < sample.plan.parts.size(); ++field) {
     // What is on a GPU is put together there, when the batch is sent.
     if (!maker_.fields()[field].has_slots() || sample.plan.parts[field][0].values.gpu) continue;

@@ -58,8 +58,9 @@ class Window {
   void give_memory(PendingSample& sample);
   /// Without `in_order`, settles a decoded sample's batch.
   void place(const SharedSample& sample);
+  using Moves = std::vector<std::pair<Part*, std::shared_ptr<std::byte>>>;
   /// The parts of a decoded sample that have a slot in the batch and do not lie there yet, with that slot.
-  std::vector<std::pair<Part*, std::shared_ptr<std::byte>>> moves_of(PendingSample& sample);
+  Moves moves_of(PendingSample& sample);
   /// True if that finished the front batch.
   bool finished(PendingSample& sample);
 

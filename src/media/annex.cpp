@@ -9,7 +9,7 @@
 namespace stoker {
 namespace {
 
-void transfer(auto& io, MaybeConst<Annex> auto& annex) {
+void transfer_annex(auto& io, MaybeConst<Annex> auto& annex) {
   io.number(annex.is_file);
   texts(io, annex.video.build, annex.video.bytes, annex.audio.build, annex.audio.bytes, annex.without_audio);
   numbers(io, annex.original_size.height, annex.original_size.width);
@@ -38,7 +38,7 @@ std::string Annex::encoded() const {
   std::string bytes;
   RecordWriter out(bytes);
   if (!is_file || !video.bytes.empty() || !audio.bytes.empty() || original_size != Size{})
-    transfer(out, *this);
+    transfer_annex(out, *this);
   return bytes;
 }
 
@@ -47,7 +47,7 @@ Annex annex_of(const ByteSource& source) {
   if (!source.has_annex()) return annex;
   const std::string bytes = source.annex();
   RecordReader in(bytes);
-  transfer(in, annex);
+  transfer_annex(in, annex);
   if (!in.sound()) fail_as_unreadable(source);
   return annex;
 }

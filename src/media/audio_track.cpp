@@ -29,7 +29,7 @@ constexpr std::size_t kMaxFramesPerPacket = 4096;
 constexpr int kFirstCellSeconds = 12;
 constexpr int kCellSeconds = 3;
 
-const AVCodec& find_codec(AVCodecID id, const std::string& name) {
+const AVCodec& find_audio_codec(AVCodecID id, const std::string& name) {
   // The usual decoders of these two carry their rounding errors forward for ever.
   const AVCodec* codec = id == AV_CODEC_ID_MP2   ? avcodec_find_decoder_by_name("mp2float")
                          : id == AV_CODEC_ID_MP1 ? avcodec_find_decoder_by_name("mp1float")
@@ -83,7 +83,7 @@ Trim Trim::parse(ByteView side_data) {
 
 AudioDecoder::AudioDecoder(const AudioCodecSetup& setup, const std::string& name) {
   const LogCapture log;
-  const AVCodec& codec = find_codec(static_cast<AVCodecID>(setup.codec_id), name);
+  const AVCodec& codec = find_audio_codec(static_cast<AVCodecID>(setup.codec_id), name);
   context_.reset(allocated(avcodec_alloc_context3(&codec)));
   AVCodecContext& context = *context_;
   context.codec_tag = setup.codec_tag;

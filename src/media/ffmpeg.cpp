@@ -11,7 +11,7 @@
 namespace stoker {
 namespace {
 thread_local LogCapture* innermost_capture = nullptr;
-}
+}  // namespace
 
 std::string error_text(int code) {
   std::array<char, AV_ERROR_MAX_STRING_SIZE> text{};

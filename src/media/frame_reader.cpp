@@ -27,18 +27,23 @@ class StreamsReader final : public FrameReader {
       : source_(std::move(source)), index_(std::move(index)), lane_(lane) {}
 
   void read(std::span<const std::int64_t> frames, const Deliver& deliver) override {
+    const std::optional<bool> sequel = std::exchange(sequel_, std::nullopt);
     for (const auto& [stream, own] : by_stream(*index_, frames)) {
       std::unique_ptr<FrameReader>& reader = readers_[stream];
       if (!reader) reader = make_trusting_reader(source_, index_, lane_);
+      if (sequel) reader->expect_sequel(*sequel);
       reader->read(own, deliver);
     }
   }
+
+  void expect_sequel(bool follows) override { sequel_ = follows; }
 
  private:
   std::shared_ptr<ByteSource> source_;
   std::shared_ptr<const VideoIndex> index_;
   NvdecLane* lane_;
   std::map<int, std::unique_ptr<FrameReader>> readers_;
+  std::optional<bool> sequel_;
 };
 
 // libjpeg-turbo takes a quarter less time than FFmpeg's decoder, and gives the same pixels in any version.

@@ -15,7 +15,7 @@
 #include "media/audio.h"
 #include "media/index_builder.h"
 #include "media/index_format.h"
-#include "storage/disk_cache.h"
+#include "storage/cache/disk_cache.h"
 #include "storage/read_ahead.h"
 
 namespace stoker {

@@ -164,13 +164,14 @@ class Decompressor {
   std::jmp_buf landing_{};
 };
 
-Size size_of(const jpeg_decompress_struct& info) {
+Size picture_size_of(const jpeg_decompress_struct& info) {
   return {static_cast<int>(info.image_height), static_cast<int>(info.image_width)};
 }
 
 // The format of the file's own planes, if the kernel would upsample and convert them as libjpeg does.
 std::optional<PictureFormat> planar_format(const jpeg_decompress_struct& info) {
-  PictureFormat format{.size = size_of(info), .colour = {.model = ColourModel::kGrey, .full_range = true}};
+  PictureFormat format{.size = picture_size_of(info),
+                       .colour = {.model = ColourModel::kGrey, .full_range = true}};
   if (info.jpeg_color_space == JCS_GRAYSCALE) return format;
   if (info.jpeg_color_space != JCS_YCbCr && info.jpeg_color_space != JCS_RGB) return std::nullopt;
   format.colour.model = info.jpeg_color_space == JCS_RGB ? ColourModel::kRgb : ColourModel::kYuv;
@@ -263,7 +264,7 @@ void decode_jpeg(ImageFile& file, const JpegOutline& outline, const NeededRegion
                  const std::function<void(const Picture&)>& deliver) {
   Decompressor jpeg(file, outline);
   jpeg.read_header();
-  const Size size = size_of(jpeg.info());
+  const Size size = picture_size_of(jpeg.info());
   if (size != outline.header.stored_size) file.fail("is a damaged JPEG image: its header gives two sizes");
   if (const std::optional<PictureFormat> format = planar_format(jpeg.info())) {
     return decode_planes(jpeg, *format, needed(*format), !outline.tidy, deliver);

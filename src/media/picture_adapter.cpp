@@ -83,7 +83,7 @@ bool is_full_range(const AVFrame& frame) {
 }
 
 // Decoders pass on the stream's number, even one that the enumeration cannot hold.
-int matrix_of(const AVFrame& frame) { return std::bit_cast<int>(frame.colorspace); }
+int matrix_code_of(const AVFrame& frame) { return std::bit_cast<int>(frame.colorspace); }
 
 std::pair<double, double> red_and_blue_shares(int matrix) {
   switch (matrix) {
@@ -104,7 +104,7 @@ std::pair<double, double> red_and_blue_shares(int matrix) {
 }  // namespace
 
 ColourSpace yuv_colour_of(const AVFrame& frame, int bit_depth) {
-  const auto [red_share, blue_share] = red_and_blue_shares(matrix_of(frame));
+  const auto [red_share, blue_share] = red_and_blue_shares(matrix_code_of(frame));
   return {ColourModel::kYuv, bit_depth, frame.color_range == AVCOL_RANGE_JPEG, red_share, blue_share};
 }
 
@@ -119,7 +119,7 @@ Picture PictureAdapter::view(const AVFrame& frame, const std::array<int, 4>& tri
             layout.log2_chroma_h,
             layout.log2_chroma_w,
             {model_of(layout), layout.comp[0].depth, is_full_range(planar)}};
-  std::tie(format.colour.red_share, format.colour.blue_share) = red_and_blue_shares(matrix_of(planar));
+  std::tie(format.colour.red_share, format.colour.blue_share) = red_and_blue_shares(matrix_code_of(planar));
 
   auto [top, bottom, left, right] = trim;
   if (top + bottom >= planar.height || left + right >= planar.width) top = bottom = left = right = 0;
@@ -175,7 +175,7 @@ const AVFrame& PictureAdapter::to_planar_rgb(const AVFrame& frame, const std::st
                                      static_cast<AVPixelFormat>(frame.format), frame.width, frame.height,
                                      target, kFlags, nullptr, nullptr, nullptr));
   if (scaler_) {
-    const int* matrix = sws_getCoefficients(matrix_of(frame));
+    const int* matrix = sws_getCoefficients(matrix_code_of(frame));
     sws_setColorspaceDetails(scaler_.get(), matrix, is_full_range(frame) ? 1 : 0, matrix, 1, 0, 1 << 16,
                              1 << 16);
   }

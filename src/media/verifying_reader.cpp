@@ -16,7 +16,7 @@ namespace stoker {
 namespace {
 
 // No decoder holds a picture back for longer, even with a packet for each field.
-constexpr int kMaxPacketsAhead = 40;
+constexpr int kMaxPacketsSearched = 40;
 
 class VerifyingReader final : public FrameReader {
  public:
@@ -97,7 +97,7 @@ class VerifyingReader final : public FrameReader {
 
   // Decodes on until no frame is missing. False if they do not all turn up where they should.
   bool search(const Run& run, bool skipping, const Deliver& deliver) {
-    const int limit = std::min(index_->packet_count(), run.last_packet + 1 + kMaxPacketsAhead);
+    const int limit = std::min(index_->packet_count(), run.last_packet + 1 + kMaxPacketsSearched);
     while (!missing_.empty()) {
       poll_interrupt();
       if (const auto picture = decoder_->take()) {

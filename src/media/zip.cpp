@@ -18,7 +18,7 @@ constexpr int kStored = 0;
 constexpr int kDeflated = 8;
 constexpr std::uint64_t kMaxDeflateRatio = 1032;
 
-[[noreturn]] void fail_as_damaged(const ByteSource& source, std::string_view cause) {
+[[noreturn]] void fail_as_bad_archive(const ByteSource& source, std::string_view cause) {
   throw DataError(source.name(), fmt::format("is a damaged ZIP archive: {}", cause));
 }
 
@@ -29,7 +29,7 @@ struct Known {
 
   std::string read(const ByteSource& source, std::uint64_t from, std::uint64_t size) const {
     if (from > source.size() || size > source.size() - from)
-      fail_as_damaged(source, "it points past its own end");
+      fail_as_bad_archive(source, "it points past its own end");
     if (from >= offset && from + size <= offset + bytes.size())
       return std::string(bytes.substr(from - offset, size));
     std::string fetched = read_text(source, from, size);
@@ -58,7 +58,7 @@ std::string read_directory(const ByteSource& source, std::string_view head) {
   }
   const std::string record =
       known.read(source, little_endian(tail, end - kLocatorBytes + 8, 8), kZip64EndBytes);
-  if (!record.starts_with("PK\6\6")) fail_as_damaged(source, "its zip64 record is missing");
+  if (!record.starts_with("PK\6\6")) fail_as_bad_archive(source, "its zip64 record is missing");
   return known.read(source, little_endian(record, 48, 8), little_endian(record, 40, 8));
 }
 
@@ -108,7 +108,7 @@ class Inflater {
       out = out.subspan(step - stream_.avail_out);
       if (status == Z_MEM_ERROR) throw std::bad_alloc();
       if (status == Z_OK || (status == Z_STREAM_END && out.empty())) continue;
-      fail_as_damaged(source_, stream_.msg != nullptr ? stream_.msg : "a member ends early");
+      fail_as_bad_archive(source_, stream_.msg != nullptr ? stream_.msg : "a member ends early");
     }
   }
 
@@ -130,13 +130,13 @@ std::vector<ZipMember> list_zip(const ByteSource& source, std::string_view head)
   std::vector<ZipMember> members;
   for (std::string_view rest = directory; !rest.empty();) {
     if (rest.size() < kEntryBytes || !rest.starts_with("PK\1\2"))
-      fail_as_damaged(source, "its list of members is garbled");
+      fail_as_bad_archive(source, "its list of members is garbled");
     const auto field = [&](std::size_t offset, std::size_t size) {
       return little_endian(rest, offset, size);
     };
     const std::size_t name_size = field(28, 2), extra_size = field(30, 2);
     const std::size_t size = kEntryBytes + name_size + extra_size + field(32, 2);
-    if (size > rest.size()) fail_as_damaged(source, "its list of members is cut short");
+    if (size > rest.size()) fail_as_bad_archive(source, "its list of members is cut short");
     const auto method = static_cast<int>(field(10, 2));
     members.push_back({.name = std::string(rest.substr(kEntryBytes, name_size)),
                        .bytes = {.offset = field(42, 4),
@@ -163,12 +163,12 @@ StoredBytes open_zip_member(const ByteSource& source, const ZipMember& member, s
   }
   StoredBytes bytes = member.bytes;
   const std::string header = Known{0, head}.read(source, bytes.offset, kHeaderBytes);
-  if (!header.starts_with("PK\3\4")) fail_as_damaged(source, "a member is not where it is listed");
+  if (!header.starts_with("PK\3\4")) fail_as_bad_archive(source, "a member is not where it is listed");
   bytes.offset += kHeaderBytes + little_endian(header, 26, 2) + little_endian(header, 28, 2);
   const bool fits =
       bytes.offset <= source.size() && bytes.packed_size <= source.size() - bytes.offset &&
       (bytes.deflated ? bytes.size / kMaxDeflateRatio <= bytes.packed_size : bytes.size == bytes.packed_size);
-  if (!fits) fail_as_damaged(source, "a member claims more bytes than the file can hold");
+  if (!fits) fail_as_bad_archive(source, "a member claims more bytes than the file can hold");
   return bytes;
 }
 
@@ -194,7 +194,7 @@ void unpack(const ByteSource& source, const StoredBytes& bytes, std::uint64_t sk
     throw DataError(source.name(), "changed while it was being read");
   }
   if (bytes.crc && crc_of(out, skipped_crc) != *bytes.crc)
-    fail_as_damaged(source, "a member fails its CRC check");
+    fail_as_bad_archive(source, "a member fails its CRC check");
 }
 
 std::uint32_t crc_of(std::span<const std::byte> bytes, std::uint32_t before) {

@@ -8,8 +8,8 @@
 #include <utility>
 
 #include "dataset/columns.h"
+#include "dataset/manifests/text_cells.h"
 #include "dataset/rows.h"
-#include "dataset/text_cells.h"
 #include "pack/row_matching.h"
 
 namespace stoker {

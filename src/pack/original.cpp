@@ -19,7 +19,7 @@ namespace {
 
 constexpr std::uint64_t kStepBytes = 8 << 20;
 
-void transfer(auto& io, MaybeConst<Provenance> auto& from) {
+void transfer_provenance(auto& io, MaybeConst<Provenance> auto& from) {
   words(io, from.original.key, from.original.content, from.origin);
   numbers(io, from.size, from.is_second_hand, from.scaling, from.fidelity.frames);
   words(io, from.fidelity.mean_psnr, from.fidelity.worst_frame_psnr);
@@ -41,7 +41,7 @@ void read_in_steps(const ByteSource& file, const Original::Take& take) {
 std::string Provenance::encoded() const {
   std::string note;
   RecordWriter out(note);
-  transfer(out, *this);
+  transfer_provenance(out, *this);
   if (is_truncated) out.number(true);
   return note;
 }
@@ -49,7 +49,7 @@ std::string Provenance::encoded() const {
 std::optional<Provenance> Provenance::decode(std::string_view note) {
   RecordReader in(note);
   Provenance provenance;
-  transfer(in, provenance);
+  transfer_provenance(in, provenance);
   if (!in.finished()) in.number(provenance.is_truncated);
   if (!in.sound()) return std::nullopt;
   return provenance;

@@ -32,7 +32,7 @@ constexpr std::size_t kMaxMembers = 16'384;
 constexpr Clock::duration kShortestShard = std::chrono::seconds(5);
 constexpr Clock::duration kLongestShard = std::chrono::minutes(5);
 
-void transfer(auto& io, auto& outcomes) {
+void transfer_outcomes(auto& io, auto& outcomes) {
   list(io, outcomes, [&](auto& outcome) {
     numbers(io, outcome.task, outcome.member, outcome.is_absent, outcome.is_unopened);
     texts(io, outcome.shard, outcome.path, outcome.reason);
@@ -306,14 +306,14 @@ std::string write_shards(const Dataset& source, std::span<const PackTask> tasks,
   const std::vector<Outcome> outcomes = run_shard_job(source, tasks, dest, on_error, options, INT64_MAX);
   std::string receipt;
   RecordWriter out(receipt);
-  transfer(out, outcomes);
+  transfer_outcomes(out, outcomes);
   return receipt;
 }
 
 std::vector<Outcome> read_receipt(std::string_view receipt) {
   std::vector<Outcome> outcomes;
   RecordReader in(receipt);
-  transfer(in, outcomes);
+  transfer_outcomes(in, outcomes);
   if (!in.finished()) throw std::invalid_argument("this is no receipt from write_shards");
   return outcomes;
 }

@@ -183,7 +183,7 @@ std::vector<Commission> LookAhead::commission(Forecasts forecasts) {
   for (const auto& forecast : forecasts) names.push_back(forecast->name);
   const ActivityScope writing(Activity::kStorage);
   std::vector<Commission> commissions;
-  for (ClipFile& file : store_.reserve(names)) {
+  for (ClipDraft& file : store_.reserve(names)) {
     std::unique_ptr<Forecast>& forecast = forecasts[commissions.size()];
     const ClipPlan& plan = forecast->plan;
     commissions.push_back({std::move(forecast), ClipRecorder(plan, std::move(file))});

@@ -56,7 +56,7 @@ ClipName name_of(const ClipPlan& plan, std::int64_t epoch) {
   return {epoch, key.high64, key.low64, form.size()};
 }
 
-ClipRecorder::ClipRecorder(const ClipPlan& plan, ClipFile file)
+ClipRecorder::ClipRecorder(const ClipPlan& plan, ClipDraft file)
     : plan_(plan), form_(plan), file_(std::move(file)), frames_(plan.distinct_frames()) {
   for (const Treatment& view : plan.views)
     writers_.emplace_back(view.first_pass(), form_.format(), 1, nullptr);

@@ -8,11 +8,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "sample/clip_maker.h"
-#include "storage/clip_store.h"
+#include "storage/cache/clip_store.h"
 
 namespace stoker {
 
@@ -45,7 +46,7 @@ ClipName name_of(const ClipPlan& plan, std::int64_t epoch);
 /// Writes a plan's frames to its file as they come, so that it needs next to no memory.
 class ClipRecorder {
  public:
-  ClipRecorder(const ClipPlan& plan, ClipFile file);
+  ClipRecorder(const ClipPlan& plan, ClipDraft file);
 
   /// Ascending, without repeats.
   const std::vector<std::int64_t>& frames() const { return frames_; }
@@ -57,7 +58,7 @@ class ClipRecorder {
  private:
   const ClipPlan& plan_;
   StoredForm form_;
-  std::optional<ClipFile> file_;
+  std::optional<ClipDraft> file_;
   std::vector<std::int64_t> frames_;
   std::vector<ClipWriter> writers_;
 };

@@ -20,7 +20,7 @@ NamedTensor counting(std::string name, const Shape& shape, std::int32_t first = 
   return {std::move(name), "I32", shape, array.data};
 }
 
-std::vector<std::int32_t> values_of(const NamedTensor& tensor) {
+std::vector<std::int32_t> integers_of(const NamedTensor& tensor) {
   const auto* first = reinterpret_cast<const std::int32_t*>(tensor.data.get());
   return {first, first + tensor.size_bytes() / 4};
 }
@@ -40,9 +40,9 @@ TEST(Checkpoint, SlicesOfStridedTensorsComeBack) {
   const NamedTensor room = counting("", {4});
   const auto loaded = reader.load(std::vector<TensorRequest>{
       {"large"}, {"transposed"}, {"large", {{1, 2, 1498}, {999, 2}}, room.data}, {"large", {{1500, 0}}}});
-  EXPECT_TRUE(values_of(loaded[0]) == values_of(tensors[0]));
-  EXPECT_THAT(values_of(loaded[1]), testing::ElementsAre(0, 3, 1, 4, 2, 5));
-  EXPECT_THAT(values_of(room), testing::ElementsAre(2000, 2001, 1501498, 1501499));
+  EXPECT_TRUE(integers_of(loaded[0]) == integers_of(tensors[0]));
+  EXPECT_THAT(integers_of(loaded[1]), testing::ElementsAre(0, 3, 1, 4, 2, 5));
+  EXPECT_THAT(integers_of(room), testing::ElementsAre(2000, 2001, 1501498, 1501499));
   EXPECT_EQ(loaded[3].shape, (Shape{0, 1001}));
   for (const TensorRequest::Axis axis : {TensorRequest::Axis{1500, 1}, {-1, 1}, {1, 2, 1499}, {0, 1, 0}})
     EXPECT_THROW(reader.load(std::vector<TensorRequest>{{"large", {axis}}}), std::out_of_range);
@@ -65,7 +65,7 @@ TEST(Checkpoint, ThreadsShareASaverWhoseEndWaits) {
   for (int number = 0; number < kThreads; ++number) {
     const auto loaded =
         TensorReader(folder.path(std::to_string(number))).load(std::vector<TensorRequest>{{"a"}});
-    EXPECT_THAT(values_of(loaded[0]), testing::ElementsAre(kSaves, kSaves + 1));
+    EXPECT_THAT(integers_of(loaded[0]), testing::ElementsAre(kSaves, kSaves + 1));
   }
 }
 
@@ -75,7 +75,7 @@ TEST(Checkpoint, TiedTensorsShareOneCopy) {
   const auto copies = TensorSaver().snapshot(std::vector{head, embedding});
   EXPECT_EQ(copies[0].data, copies[1].data);
   EXPECT_NE(copies[0].data, head.data);
-  EXPECT_EQ(values_of(copies[0]), values_of(head));
+  EXPECT_EQ(integers_of(copies[0]), integers_of(head));
 }
 
 TEST(Checkpoint, AFailureIsPrintedAndThrown) {

@@ -13,6 +13,7 @@
 #include "plain_video.h"
 #include "stoker/loader.h"
 #include "storage/read_ahead.h"
+#include "test_bytes.h"
 
 namespace stoker {
 namespace {
@@ -41,19 +42,6 @@ class DistantSource final : public ByteSource {
   std::string name_;
   Hook hook_;
 };
-
-std::string noise(std::size_t size) {
-  std::string text(size, '\0');
-  std::minstd_rand random(size);
-  for (char& c : text) c = static_cast<char>(random() >> 8);
-  return text;
-}
-
-std::string read_text(const ByteSource& source, std::uint64_t offset, std::size_t size) {
-  std::string text(size, '?');
-  text.resize(source.read_at(offset, std::as_writable_bytes(std::span(text))));
-  return text;
-}
 
 TEST(ReadAhead, GivesTheRightBytesWhateverItHolds) {
   const std::string content = noise(12'000'000);

@@ -72,7 +72,7 @@ Loader loader_of(int times, LoaderOptions options, VideoDecoder decoder = VideoD
   return {rows_of({hard_case(file)}, times), {{"v", video}}, std::move(options)};
 }
 
-std::vector<std::string> epoch_of(Loader loader) {
+std::vector<std::string> gpu_epoch_of(Loader loader) {
   std::vector<std::string> batches;
   while (const auto batch = loader.next()) batches.push_back(bytes_of(values_of(*batch)));
   return batches;
@@ -80,18 +80,18 @@ std::vector<std::string> epoch_of(Loader loader) {
 
 TEST_F(OnGpu, BatchesAreWholeWhenTheyAreHandedOver) {
   const std::int64_t synchronisations = double_count("device_synchronisations");
-  EXPECT_TRUE(epoch_of(loader_of(40, {.gpu = 0})) == epoch_of(loader_of(40, {})));
+  EXPECT_TRUE(gpu_epoch_of(loader_of(40, {.gpu = 0})) == gpu_epoch_of(loader_of(40, {})));
   EXPECT_EQ(double_count("device_synchronisations"), synchronisations);
 }
 
 TEST_F(OnGpu, NvdecsClipsAreWholeWhenTheyAreHandedOver) {
   double_learn_video(hard_case("ok/h264_b_pyramid.mp4").c_str());
-  const std::vector<std::string> expected = epoch_of(loader_of(20, {}));
+  const std::vector<std::string> expected = gpu_epoch_of(loader_of(20, {}));
   for (const std::optional<int> gpu : {std::optional(0), std::optional<int>()}) {
     for (const bool in_order : {true, false}) {
       Loader loader = loader_of(20, {.in_order = in_order, .gpu = gpu}, VideoDecoder::kNvdec);
       const std::shared_ptr<Monitor> monitor = loader.monitor();
-      const std::vector<std::string> batches = epoch_of(std::move(loader));
+      const std::vector<std::string> batches = gpu_epoch_of(std::move(loader));
       EXPECT_TRUE(in_order ? batches == expected : batches.size() == expected.size());
       EXPECT_EQ(monitor->stats().gpu->nvdec_fallback_reason, "");
     }
@@ -102,7 +102,7 @@ TEST_F(OnGpu, ABatchWaitsForASlowDecoder) {
   // Not H.264, for which an old FFmpeg frees decoders, and so synchronises the device.
   const char* file = "ok/vp8_altref.webm";
   double_learn_video(hard_case(file).c_str());
-  const std::vector<std::string> expected = epoch_of(loader_of(3, {}, VideoDecoder::kCpu, file));
+  const std::vector<std::string> expected = gpu_epoch_of(loader_of(3, {}, VideoDecoder::kCpu, file));
   Loader loader = loader_of(3, {.gpu = 0}, VideoDecoder::kNvdec, file);
   [[maybe_unused]] const std::future<void> held = hold_for_a_while("hold_decoding");
   EXPECT_TRUE(bytes_of(values_of(loader.next().value())) == expected[0]);
@@ -127,7 +127,7 @@ TEST_F(OnGpu, ALaneIsWaitedForAsLongAsTheQueueMoves) {
 }
 
 TEST_F(OnGpu, ADroppedBatchLastsUntilItsStreamsHaveReadIt) {
-  const std::vector<std::string> expected = epoch_of(loader_of(30, {}));
+  const std::vector<std::string> expected = gpu_epoch_of(loader_of(30, {}));
   Loader loader = loader_of(30, {.gpu = 0});
   const std::array streams{double_model_stream(), double_model_stream()};
   std::vector<std::string> read(2 * expected.size(), std::string(expected[0].size(), '\0'));
@@ -144,7 +144,7 @@ TEST_F(OnGpu, ADroppedBatchLastsUntilItsStreamsHaveReadIt) {
 
 TEST_F(OnGpu, AHostThatRunsAheadOfTheModelIsHeldBack) {
   Loader loader = loader_of(60, {.memory_bytes = 1, .timeout_seconds = 2, .gpu = 0});
-  const std::vector<std::string> expected = epoch_of(loader_of(60, {}));
+  const std::vector<std::string> expected = gpu_epoch_of(loader_of(60, {}));
   void* stream = double_model_stream();
   std::string sink = expected[0];
   std::size_t taken = 0;
@@ -208,12 +208,12 @@ TEST_F(OnGpu, ReadsArriveWholeByEitherWay) {
 }
 
 TEST_F(OnGpu, AStuckCopyTimesOutAndLosesNothing) {
-  const std::vector<std::string> expected = epoch_of(loader_of(9, {}));
+  const std::vector<std::string> expected = gpu_epoch_of(loader_of(9, {}));
   Loader loader = loader_of(9, {.timeout_seconds = 2, .gpu = 0});
   double_set("hold_all", 1);
   EXPECT_THAT([&] { loader.next(); }, ThrowsMessage<TimeoutError>(HasSubstr("still being copied")));
   double_set("hold_all", 0);
-  EXPECT_TRUE(epoch_of(std::move(loader)) == expected);
+  EXPECT_TRUE(gpu_epoch_of(std::move(loader)) == expected);
 }
 
 TEST_F(OnGpu, AGraphThatIsBeingCapturedIsLeftAlone) {
@@ -224,7 +224,7 @@ TEST_F(OnGpu, AGraphThatIsBeingCapturedIsLeftAlone) {
   record_stream(values_of(*batch), stream);
   double_set("capturing", reinterpret_cast<std::intptr_t>(stream));
   batch.reset();
-  EXPECT_EQ(epoch_of(std::move(loader)).size(), 3);
+  EXPECT_EQ(gpu_epoch_of(std::move(loader)).size(), 3);
   EXPECT_NE(double_host_address(address), nullptr);
 }
 

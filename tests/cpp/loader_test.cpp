@@ -24,14 +24,14 @@ Dataset dataset_of(const std::vector<std::string>& paths) {
 
 NamedFields clip_field() { return {{"v", Video{"path", Clip{3, 5}, {RandomResizedCrop{{24, 24}}, Flip{}}}}}; }
 
-std::string bytes_of(const Batch& batch) {
+std::string bytes_of_batch(const Batch& batch) {
   const auto& clips = std::get<Array>(batch["v"].values);
   return {reinterpret_cast<const char*>(clips.data.get()), clips.size_bytes()};
 }
 
 std::vector<std::string> epoch_of(Loader& loader) {
   std::vector<std::string> batches;
-  while (const auto batch = loader.next()) batches.push_back(bytes_of(*batch));
+  while (const auto batch = loader.next()) batches.push_back(bytes_of_batch(*batch));
   return batches;
 }
 
@@ -65,7 +65,7 @@ TEST(Loader, CanBeRedirectedAndDroppedWhileItWorks) {
     loader.next();
     std::jthread watcher([&] { EXPECT_THAT(loader.state(), HasSubstr("stoker.loader")); });
     loader.set_epoch(0);
-    ASSERT_TRUE(bytes_of(loader.next().value()) == first);
+    ASSERT_TRUE(bytes_of_batch(loader.next().value()) == first);
   }
 }
 
@@ -139,7 +139,7 @@ TEST(Loader, SamplesOfOneStretchShareItsDecoding) {
   const auto first_batch = [&](std::int64_t batch_size) {
     Loader loader(dataset_of(std::vector(8, path)), clip_field(),
                   {.batch_size = batch_size, .threads = 1, .memory_bytes = 0, .storage = storage});
-    return bytes_of(loader.next().value());
+    return bytes_of_batch(loader.next().value());
   };
   const std::string together = first_batch(8);
   EXPECT_LT(*reads, 8);

@@ -1,5 +1,5 @@
 // The forms that a manifest may take are tested from Python, against its csv and json modules.
-#include "dataset/manifest.h"
+#include "dataset/manifests/manifest.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "dataset/text_stream.h"
+#include "dataset/manifests/text_stream.h"
 #include "stoker/errors.h"
 #include "stoker/interrupt.h"
 
@@ -17,7 +17,7 @@ namespace {
 using namespace std::string_view_literals;
 using testing::ElementsAre;
 
-std::shared_ptr<ByteSource> source_of(std::string_view bytes) {
+std::shared_ptr<ByteSource> view_of_bytes(std::string_view bytes) {
   return memory_source(std::as_bytes(std::span(bytes)), nullptr);
 }
 
@@ -27,7 +27,7 @@ TEST(Manifest, LinesDoNotDependOnWherePiecesEnd) {
            "n\xe9\r\n\r\x80\r\n😀\r"sv,
            "\xff\xfen\0\xe9\0\r\0\n\0\r\0\xac\x20\n\0\x3d\xd8\x00\xde"sv,
        }) {
-    const auto source = source_of(bytes);
+    const auto source = view_of_bytes(bytes);
     for (std::size_t piece_bytes = 1; piece_bytes <= bytes.size() + 1; ++piece_bytes) {
       std::vector<std::string> lines;
       LineReader reader(*source, piece_bytes);
@@ -43,10 +43,10 @@ TEST(Manifest, ACutInTheLastRowGivesTheRowsAboveItOrAnError) {
            "a.mp4 1\n\"b c.mp4\" 2\n"sv,
            R"([{"path": "a.mp4", "n": NaN, "t": [1, {"u": "\""}]}, {"path": "b.mp4"}])"sv,
        }) {
-    EXPECT_EQ(read_manifest(*source_of(bytes), {}).at(0).second.size(), 2);
+    EXPECT_EQ(read_manifest(*view_of_bytes(bytes), {}).at(0).second.size(), 2);
     for (std::size_t size = bytes.size() - 8; size < bytes.size(); ++size) {
       try {
-        EXPECT_EQ(read_manifest(*source_of(bytes.substr(0, size)), {}).at(0).second.text_at(0), "a.mp4")
+        EXPECT_EQ(read_manifest(*view_of_bytes(bytes.substr(0, size)), {}).at(0).second.text_at(0), "a.mp4")
             << size;
       } catch (const DataError& error) {
         EXPECT_THAT(error.reason(), testing::StartsWith("line "));
@@ -58,7 +58,7 @@ TEST(Manifest, ACutInTheLastRowGivesTheRowsAboveItOrAnError) {
 // Notes where the latest read ended.
 class Metered final : public ByteSource {
  public:
-  explicit Metered(std::string_view bytes) : inner_(source_of(bytes)) {}
+  explicit Metered(std::string_view bytes) : inner_(view_of_bytes(bytes)) {}
   const std::string& name() const override { return inner_->name(); }
   std::uint64_t size() const override { return inner_->size(); }
   std::size_t read_at(std::uint64_t offset, std::span<std::byte> out) const override {

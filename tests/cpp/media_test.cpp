@@ -11,7 +11,7 @@
 #include "stoker/errors.h"
 #include "stoker/interrupt.h"
 #include "stoker/video_reader.h"
-#include "storage/disk_cache.h"
+#include "storage/cache/disk_cache.h"
 #include "temp_folder.h"
 #include "watched_storage.h"
 

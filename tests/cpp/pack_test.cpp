@@ -12,16 +12,10 @@
 #include "stoker/video_reader.h"
 #include "storage/shard.h"
 #include "temp_folder.h"
+#include "test_bytes.h"
 
 namespace stoker {
 namespace {
-
-std::string noise(std::size_t size) {
-  std::mt19937 random(size);
-  std::string bytes(size, '\0');
-  for (char& byte : bytes) byte = static_cast<char>(random());
-  return bytes;
-}
 
 TEST(Shard, GivesAnyRangeOfMembersThatEndAnywhereInABlock) {
   const TempFolder folder;

@@ -9,6 +9,7 @@
 #include "stoker/errors.h"
 #include "storage/location.h"
 #include "temp_folder.h"
+#include "test_bytes.h"
 
 namespace stoker {
 namespace {
@@ -17,12 +18,6 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 constexpr std::string_view kContent = "0123456789";
-
-std::string read_text(const ByteSource& source, std::uint64_t offset, std::size_t size) {
-  std::string text(size, '?');
-  text.resize(source.read_at(offset, std::as_writable_bytes(std::span(text))));
-  return text;
-}
 
 TEST(Storage, EverySourceReadsRangesAndStopsAtTheEnd) {
   const TempFolder folder;

@@ -20,8 +20,8 @@
 
 #include "storage/batched_reads.h"
 #include "storage/descriptor.h"
-#include "storage/s3_replies.h"
-#include "storage/s3_target.h"
+#include "storage/s3/s3_replies.h"
+#include "storage/s3/s3_target.h"
 #include "temp_folder.h"
 
 namespace stoker {

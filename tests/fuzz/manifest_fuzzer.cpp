@@ -7,9 +7,9 @@
 #include <stdexcept>
 #include <string>
 
-#include "dataset/manifest.h"
+#include "dataset/manifests/manifest.h"
+#include "dataset/manifests/text_stream.h"
 #include "dataset/text.h"
-#include "dataset/text_stream.h"
 #include "stoker/errors.h"
 
 namespace stoker {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "dataset/blobs.h"
-#include "dataset/parquet_pages.h"
+#include "dataset/tables/parquet_pages.h"
 
 // The first three bytes stand for the footer.
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.

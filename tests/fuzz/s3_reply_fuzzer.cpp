@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "storage/s3_replies.h"
+#include "storage/s3/s3_replies.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {

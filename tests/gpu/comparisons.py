@@ -30,8 +30,7 @@ def epoch(data, fields, device, **options):
     with sk.Loader(
         data, fields, framework="torch", device=device, **{"batch_size": 3, "timeout": 60, **options}
     ) as loader:
-        batches = [on_host(batch, device) for batch in loader]
-    return batches, loader.stats()["gpu"]  # Threads that have ended have counted all.
+        return [on_host(batch, device) for batch in loader], loader.stats()["gpu"]
 
 
 def assert_same(got, expected):

@@ -113,7 +113,7 @@ def test_nvdec_reads_the_hard_cases_as_the_cpu_does(gpu, kind, request):
             fields = {"v": sk.Video("path", sk.Uniform(3), [sk.Resize((40, 40))], decoder=decoder)}
             with sk.Loader(sk.open([path]), fields, framework="torch", threads=1, on_error="skip") as loader:
                 results.append((next(iter(loader))["v"], [error.reason for error in loader.errors]))
-            figures = loader.stats()["gpu"]  # A thread counts its work only after it has handed that in.
+                figures = loader.stats()["gpu"]
         (expected, refused), (got, errors) = results
         # The card does not say that it had to conceal errors.
         if errors != refused and kind == "bad" and figures["nvdec_clips"]:

@@ -9,6 +9,7 @@ import shutil
 import signal
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,6 +18,8 @@ from mounts import wait_until
 from videos import ffmpeg, read_numbers
 
 import stoker as sk
+from stoker._diagnosis.advice import Situation, _look_ahead
+from stoker._diagnosis.costs import Costs
 
 ROWS = 12
 CROP = [sk.RandomResizedCrop(40), sk.Flip()]
@@ -161,7 +164,7 @@ def test_passes_are_level_after_the_first_epoch_and_used_clips_leave(videos, cac
         for _ in range(10):
             epoch_of(loader)
             passes.append(loader.stats()["look_ahead"]["miss_clips"])
-    assert 31 <= passes[0] <= 34  # The last pass may still be under way, or the next epoch's first be over.
+    assert 32 <= passes[0] <= 34  # The next epoch's first passes may be over too.
     assert all(6 <= count <= 12 for count in np.diff(passes)), passes
     assert len(clips_in(tmp_path / "cache")) <= 32 * 3 / 2 + 6
     assert len(list(tmp_path.glob("cache/stoker-clips-1/*"))) <= 5
@@ -429,6 +432,19 @@ def test_clips_that_get_no_room_are_not_fetched(s3, tmp_path):
     (plain, _), (tight, figures) = fetched(None), fetched(sk.Cache(tmp_path / "c", 1, epochs=32))
     # Only by fetching a first file whole does the cache find that it cannot hold one.
     assert figures["no_room_clips"] > 32 and tight <= plain + 2 * len(long) < 4 * len(long)
+
+
+@pytest.mark.parametrize(("model_seconds", "epochs"), [(0, 8), (0.045, 4), (0.07, 2)])
+def test_the_advice_asks_for_no_more_epochs_than_the_model_can_use(model_seconds, epochs):
+    # A clip needs half of the pictures, so 2, 4 and 8 epochs leave 75%, 47% and 25% of the decoding.
+    pictures = {"decoded_pixels": 150, "source_pixels": 1, "foreseeable_frames": 300}
+    workload = SimpleNamespace(**pictures, foreseeable_bytes=1e6, fetch_seconds=0)
+    decode = {"cpu_seconds_per_sample": 0.1, "asleep_seconds_per_sample": 0}
+    stats = {"look_ahead": None, "frames_decoded": 1, "samples_per_second": 10, "stages": {"decode": decode}}
+    now = Costs(cpu=0.1, thread=0.1, gil=0, store=0, caller=0, model=model_seconds, threads=1, cores=1)
+    [(_, _, options, _)] = _look_ahead(Situation(stats, workload, {}, 3000, None, 1), now)
+    assert options["epochs"] == epochs
+    assert options["size"] == {2: 2, 4: 6, 8: 14}[epochs] * 10**9
 
 
 def test_the_report_suggests_it_with_its_room_and_then_tells_its_cost(videos, cache):

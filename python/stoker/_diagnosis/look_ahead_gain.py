@@ -4,8 +4,6 @@ from stoker import _core
 
 # To write a byte to the page cache and read it back.
 _SECONDS_PER_STORED_BYTE = 1e-9
-# Beyond this share of its room, a cache begins to turn clips away.
-_AMPLE_SHARE = 0.75
 
 
 def saving(workload: _core.Workload, decode_seconds: float, epochs: int) -> float:
@@ -20,5 +18,5 @@ def saving(workload: _core.Workload, decode_seconds: float, epochs: int) -> floa
 
 def room(workload: _core.Workload, rows: int, epochs: int) -> float:
     """Bytes with which no clip is turned away. Rows take turns, so the mean row has half of a pass's."""
-    clips = rows * workload.foreseeable_bytes * (epochs - 1) / 2 / _AMPLE_SHARE
+    clips = rows * workload.foreseeable_bytes * (epochs - 1) / 2 / _core.CacheOptions.ample_share
     return clips + (min(rows * workload.file_bytes, clips) if workload.fetch_seconds else 0)

@@ -83,7 +83,7 @@ class Trace:
     def _records(self) -> Iterator[dict[str, Any]]:
         process = self._rank + 1  # Perfetto keeps 0 for the kernel.
         yield {"ph": "M", "pid": process, "name": "process_name", "args": {"name": f"rank {self._rank}"}}
-        names = sorted({event.thread for event in self.events}, key=_thread_order)
+        names = sorted({event.thread for event in self.events}, key=thread_order)
         numbers = {name: process * 10_000 + number for number, name in enumerate(names)}
         for name, number in numbers.items():
             yield {"ph": "M", "pid": process, "tid": number, "name": "thread_name", "args": {"name": name}}
@@ -109,6 +109,6 @@ def _discard(monitor: _core.Monitor, process: int) -> None:
         monitor.stop_trace()
 
 
-def _thread_order(name: str) -> tuple[int, int]:
+def thread_order(name: str) -> tuple[int, int]:
     kind, _, number = name.partition(" ")
     return ("caller", "worker", "fetcher").index(kind), int(number or 0)

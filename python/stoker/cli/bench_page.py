@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import stoker as sk
-from stoker._diagnosis.trace import _thread_order
+from stoker._diagnosis.trace import thread_order
 from stoker._wording import byte_size
 from stoker.cli import html, pipeline
 from stoker.cli.strips import NotPictures, Pictures, Strip, strips_of
@@ -137,7 +137,7 @@ def _timeline(events: Sequence[sk.TraceEvent], times: NDArray[np.float64]) -> ht
     if len(shown) < 2:
         return None
     start, end = float(shown[0]), float(shown[-1])
-    threads = sorted({event.thread for event in events}, key=_thread_order)
+    threads = sorted({event.thread for event in events}, key=thread_order)
     lanes: dict[str, list[html.Span]] = {thread: [] for thread in threads[:_MOST_LANES]}
     for event in events:
         first, last = max(event.start, start), min(event.start + event.seconds, end)

@@ -13,11 +13,11 @@
 #include "base/meter.h"
 #include "stoker/interrupt.h"
 #include "storage/backends.h"
-#include "storage/http_source.h"
+#include "storage/http/http_source.h"
 #include "storage/local_file.h"
 #include "storage/location.h"
-#include "storage/s3_replies.h"
-#include "storage/s3_target.h"
+#include "storage/s3/s3_replies.h"
+#include "storage/s3/s3_target.h"
 
 namespace stoker::volume {
 namespace {

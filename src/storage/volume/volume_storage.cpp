@@ -18,8 +18,8 @@ namespace stoker {
 namespace volume {
 namespace {
 
-constexpr std::size_t kNamesAtOnce = 256;
-constexpr std::size_t kFoldersAtOnce = 32;
+constexpr std::size_t kNamesPerListing = 256;
+constexpr std::size_t kFoldersPerListing = 32;
 constexpr double kCleanUpSeconds = 2;
 
 struct Place {
@@ -239,10 +239,10 @@ FolderPage page_of(const Place& place, const std::shared_ptr<const Listing>& lis
   FolderPage page;
   std::size_t end = first;
   if (first < names.size()) {
-    end = std::min(first + kNamesAtOnce, names.size());
+    end = std::min(first + kNamesPerListing, names.size());
     page.files = files_among(place, folder, std::span(names).subspan(first, end - first));
   }
-  for (; end >= names.size() && end < std::min(first + kFoldersAtOnce, names.size() + folders.size());
+  for (; end >= names.size() && end < std::min(first + kFoldersPerListing, names.size() + folders.size());
        ++end) {
     if (const std::string& below = folders[end - names.size()]; holds_a_file(place, below))
       page.folders.push_back(below.substr(folder.size(), below.size() - folder.size() - 1));
