@@ -48,8 +48,8 @@ target_include_directories(stoker
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
 target_link_libraries(stoker PRIVATE ${STOKER_DEPENDENCIES})
-# Nobody replaces our functions at run time, so they may be inlined although the code is position-independent.
-target_compile_options(stoker PRIVATE -fno-semantic-interposition)
+# Nobody replaces our functions at run time, or reads errno after arithmetic, so both may be inlined.
+target_compile_options(stoker PRIVATE -fno-semantic-interposition -fno-math-errno)
 set_target_properties(stoker PROPERTIES VISIBILITY_INLINES_HIDDEN ON)
 set_source_files_properties(src/sample/stored_clip.cpp PROPERTIES COMPILE_DEFINITIONS STOKER_VERSION="${PROJECT_VERSION}")
 # One includes itself for each instruction set, and the other pretends to a version of CUDA's header.

@@ -5,7 +5,7 @@
 namespace stoker {
 namespace {
 thread_local InterruptScope* innermost = nullptr;
-}
+}  // namespace
 
 InterruptScope::InterruptScope(std::function<void()> check)
     : check_(std::move(check)), outer_(std::exchange(innermost, this)) {}

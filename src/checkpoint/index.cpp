@@ -9,9 +9,9 @@
 #include <set>
 #include <utility>
 
+#include "base/parallel.h"
 #include "base/whole_number.h"
 #include "checkpoint/layout.h"
-#include "dataset/parallel.h"
 #include "media/raw_bytes.h"
 #include "media/tensor.h"
 #include "storage/backends.h"

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "base/buffer.h"
-#include "dataset/parallel.h"
+#include "base/parallel.h"
 #include "device/memory.h"
 #include "stoker/interrupt.h"
 #include "storage/device_reads.h"

@@ -6,10 +6,10 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/parallel.h"
 #include "checkpoint/index.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/ranged_reads.h"
-#include "dataset/parallel.h"
 #include "media/tensor.h"
 #include "stoker/checkpoint.h"
 

@@ -14,11 +14,11 @@
 #include <utility>
 
 #include "base/buffer.h"
+#include "base/parallel.h"
 #include "base/threads.h"
 #include "checkpoint/index.h"
 #include "checkpoint/layout.h"
 #include "checkpoint/writer.h"
-#include "dataset/parallel.h"
 #include "device/memory.h"
 #include "stoker/checkpoint.h"
 #include "storage/location.h"

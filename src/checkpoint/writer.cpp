@@ -8,9 +8,9 @@
 #include <utility>
 
 #include "base/buffer.h"
+#include "base/parallel.h"
 #include "checkpoint/index.h"
 #include "checkpoint/layout.h"
-#include "dataset/parallel.h"
 #include "device/gpu.h"
 #include "media/tensor.h"
 #include "stoker/interrupt.h"

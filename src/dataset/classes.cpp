@@ -6,10 +6,10 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "base/text.h"
 #include "dataset/columns.h"
 #include "dataset/numbers.h"
 #include "dataset/rows.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 
 namespace stoker {

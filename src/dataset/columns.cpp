@@ -8,10 +8,10 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "base/text.h"
 #include "dataset/blobs.h"
 #include "dataset/manifests/text_cells.h"
 #include "dataset/rows.h"
-#include "dataset/text.h"
 
 namespace stoker {
 namespace {

@@ -8,8 +8,8 @@
 #include <cmath>
 #include <map>
 
+#include "base/text.h"
 #include "dataset/rows.h"
-#include "dataset/text.h"
 #include "storage/location.h"
 
 namespace stoker {

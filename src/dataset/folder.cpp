@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <unordered_set>
 
+#include "base/parallel.h"
+#include "base/text.h"
 #include "base/threads.h"
 #include "dataset/columns.h"
 #include "dataset/folder_walk.h"
@@ -14,9 +16,7 @@
 #include "dataset/manifests/text_cells.h"
 #include "dataset/manifests/text_stream.h"
 #include "dataset/media_path.h"
-#include "dataset/parallel.h"
 #include "dataset/rows.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
 

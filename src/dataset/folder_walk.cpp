@@ -12,8 +12,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/text.h"
 #include "dataset/rows.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "dataset/text.h"
+#include "base/text.h"
 #include "storage/location.h"
 
 namespace stoker {

@@ -9,8 +9,8 @@
 #include <span>
 #include <vector>
 
+#include "base/text.h"
 #include "dataset/manifests/encoding.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <string>
 
-#include "dataset/text.h"
+#include "base/text.h"
 
 namespace stoker {
 namespace {

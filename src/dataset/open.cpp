@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <stdexcept>
 
+#include "base/text.h"
 #include "dataset/classes.h"
 #include "dataset/columns.h"
 #include "dataset/folder.h"
@@ -19,7 +20,6 @@
 #include "dataset/shards.h"
 #include "dataset/tables/table_formats.h"
 #include "dataset/tar.h"
-#include "dataset/text.h"
 #include "stoker/dataset.h"
 #include "stoker/errors.h"
 #include "storage/location.h"

@@ -9,9 +9,9 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/parallel.h"
 #include "base/record.h"
 #include "base/threads.h"
-#include "dataset/parallel.h"
 #include "dataset/rows.h"
 #include "media/raw_bytes.h"
 #include "storage/backends.h"

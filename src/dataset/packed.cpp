@@ -7,13 +7,13 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/text.h"
 #include "base/whole_number.h"
 #include "dataset/blobs.h"
 #include "dataset/columns.h"
 #include "dataset/manifests/manifest.h"
 #include "dataset/media_path.h"
 #include "dataset/saved_form.h"
-#include "dataset/text.h"
 
 namespace stoker {
 namespace {

@@ -3,11 +3,11 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "base/parallel.h"
 #include "base/threads.h"
 #include "dataset/manifests/text_cells.h"
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
-#include "dataset/parallel.h"
 #include "dataset/remote_media.h"
 #include "dataset/rows.h"
 #include "media/audio.h"

@@ -16,11 +16,11 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/parallel.h"
 #include "base/random.h"
 #include "base/threads.h"
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
-#include "dataset/parallel.h"
 #include "dataset/remote_media.h"
 #include "dataset/rows.h"
 #include "media/audio.h"

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
-#include "dataset/text.h"
 
 namespace stoker {
 

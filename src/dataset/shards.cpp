@@ -9,6 +9,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/parallel.h"
+#include "base/text.h"
 #include "base/threads.h"
 #include "dataset/blobs.h"
 #include "dataset/cached_record.h"
@@ -17,10 +19,8 @@
 #include "dataset/manifests/text_cells.h"
 #include "dataset/manifests/text_stream.h"
 #include "dataset/media_names.h"
-#include "dataset/parallel.h"
 #include "dataset/rows.h"
 #include "dataset/tar.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
 

@@ -7,11 +7,11 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/text.h"
 #include "base/whole_number.h"
 #include "dataset/manifests/manifest.h"
 #include "dataset/manifests/manifest_limits.h"
 #include "dataset/manifests/skimmer.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 
 namespace stoker {

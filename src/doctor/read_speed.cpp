@@ -10,8 +10,8 @@
 #include <system_error>
 
 #include "base/buffer.h"
+#include "base/parallel.h"
 #include "base/threads.h"
-#include "dataset/parallel.h"
 #include "stoker/doctor.h"
 #include "storage/descriptor.h"
 

@@ -2,15 +2,10 @@
 
 #include <pthread.h>
 
-#include <condition_variable>
-#include <list>
-#include <mutex>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "base/meter.h"
-#include "base/threads.h"
+#include "base/recent.h"
 #include "media/annex.h"
 #include "media/audio.h"
 #include "media/index_builder.h"
@@ -55,55 +50,8 @@ Index load_or_build(const std::shared_ptr<ByteSource>& source, const ByteSource:
 }
 
 template <typename Index>
-class MemoryCache {
- public:
-  using SharedIndex = std::shared_ptr<const Index>;
-
-  template <typename Make>
-  SharedIndex get(const std::string& key, Make make) {
-    std::unique_lock lock(mutex_);
-    wait_interruptibly(built_, lock, [&] { return !building_.contains(key); });
-    if (const auto found = by_key_.find(key); found != by_key_.end()) {
-      recent_.splice(recent_.begin(), recent_, found->second);
-      return found->second->second;
-    }
-    building_.insert(key);
-    lock.unlock();
-    SharedIndex index;
-    try {
-      index = make();
-    } catch (...) {
-      finish(key, nullptr);
-      throw;
-    }
-    finish(key, index);
-    return index;
-  }
-
- private:
-  using Entries = std::list<std::pair<std::string, SharedIndex>>;
-
-  void finish(const std::string& key, const SharedIndex& index) {
-    const std::lock_guard lock(mutex_);
-    building_.erase(key);
-    built_.notify_all();
-    if (!index) return;
-    recent_.emplace_front(key, index);
-    by_key_[recent_.front().first] = recent_.begin();
-    bytes_ += index->memory_bytes();
-    while (recent_.size() > kMaxIndexesInMemory || (bytes_ > kMaxMemoryBytes && recent_.size() > 1)) {
-      bytes_ -= recent_.back().second->memory_bytes();
-      by_key_.erase(recent_.back().first);
-      recent_.pop_back();
-    }
-  }
-
-  std::mutex mutex_;
-  std::condition_variable built_;
-  std::unordered_set<std::string> building_;
-  Entries recent_;  // The one used last is first.
-  std::unordered_map<std::string_view, typename Entries::iterator> by_key_;
-  std::size_t bytes_ = 0;
+struct MemoryCache : Recent<Index> {
+  MemoryCache() : Recent<Index>(kMaxMemoryBytes, kMaxIndexesInMemory) {}
 };
 
 struct MemoryCaches : MemoryCache<VideoIndex>, MemoryCache<AudioIndex> {};
@@ -122,7 +70,10 @@ std::shared_ptr<const Index> cached(const std::shared_ptr<ByteSource>& source, B
   const auto make = [&] { return std::make_shared<Index>(load_or_build(source, identity, build)); };
   if (identity.location.empty()) return make();
   MemoryCache<Index>& cache = *memory_caches;
-  return cache.get(identity.location + "\n" + identity.version, make);
+  return cache.get(identity.location + "\n" + identity.version, 0, [&]() -> typename Recent<Index>::Made {
+    const std::shared_ptr<const Index> index = make();
+    return {index, index->memory_bytes()};
+  });
 }
 
 // A packed folder's images, end to end, could pass for a stream.

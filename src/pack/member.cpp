@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
-#include "dataset/text.h"
 #include "media/audio.h"
 #include "media/diagnosis.h"
 #include "media/ffmpeg.h"

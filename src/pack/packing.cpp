@@ -9,10 +9,10 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/parallel.h"
 #include "base/random.h"
 #include "dataset/media_path.h"
 #include "dataset/packed.h"
-#include "dataset/parallel.h"
 #include "pack/destination.h"
 #include "pack/member.h"
 #include "pack/new_version.h"

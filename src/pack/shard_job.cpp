@@ -12,11 +12,11 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/parallel.h"
 #include "base/record.h"
 #include "base/turns.h"
 #include "dataset/blobs.h"
 #include "dataset/pack_version.h"
-#include "dataset/parallel.h"
 #include "pack/destination.h"
 #include "pack/member.h"
 #include "pack/workshop.h"

@@ -8,11 +8,11 @@
 #include <stdexcept>
 #include <unordered_map>
 
+#include "base/text.h"
 #include "dataset/columns.h"
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
 #include "dataset/rows.h"
-#include "dataset/text.h"
 #include "pack/member.h"
 #include "storage/location.h"
 

@@ -6,8 +6,8 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/parallel.h"
 #include "base/threads.h"
-#include "dataset/parallel.h"
 #include "storage/location.h"
 
 namespace stoker {

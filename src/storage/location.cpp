@@ -8,6 +8,8 @@
 #include <cctype>
 #include <charconv>
 
+#include "base/text.h"
+
 namespace stoker {
 namespace {
 
@@ -39,12 +41,6 @@ bool is_part_of_signature(const std::string& name) {
 }
 
 }  // namespace
-
-std::string ascii_lower(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return lower;
-}
 
 std::string_view without_blanks(std::string_view text) {
   constexpr std::string_view kBlanks = " \t\r\n";

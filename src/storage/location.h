@@ -31,7 +31,6 @@ std::size_t end_of_password(std::string_view url);
 std::string percent_encoded(std::string_view text, std::string_view kept = "");
 std::string percent_decoded(std::string_view text);
 
-std::string ascii_lower(std::string_view text);
 std::string_view without_blanks(std::string_view text);
 
 }  // namespace stoker

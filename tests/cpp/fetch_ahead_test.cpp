@@ -58,7 +58,7 @@ TEST(ReadAhead, GivesTheRightBytesWhateverItHolds) {
     ahead.hold(planned, round % 2 == 0);
     const auto check = [&](ByteRange range) {
       const std::size_t start = std::min(range.offset, content.size());
-      ASSERT_TRUE(read_text(ahead, range.offset, range.size) == content.substr(start, range.size));
+      ASSERT_TRUE(read_back(ahead, range.offset, range.size) == content.substr(start, range.size));
     };
     check(any_range());
     const int before = trips;
@@ -72,7 +72,7 @@ TEST(ReadAhead, AScanTakesFewTripsAndLittleMemory) {
   const ReadAhead ahead(
       std::make_shared<DistantSource>(std::string(40 << 20, 'x'), "a", [&](std::size_t) { ++trips; }));
   for (std::uint64_t offset = 0; offset < ahead.size(); offset += 32 << 10) {
-    read_text(ahead, offset, 32 << 10);
+    read_back(ahead, offset, 32 << 10);
     ASSERT_LE(ahead.held_bytes(), 8 << 20);
   }
   EXPECT_LE(trips, 14);

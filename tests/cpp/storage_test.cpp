@@ -25,11 +25,11 @@ TEST(Storage, EverySourceReadsRangesAndStopsAtTheEnd) {
                              default_storage()->open("file://" + folder.path("a%20b%25.bin")),
                              memory_source(std::as_bytes(std::span(kContent)), nullptr)}) {
     EXPECT_EQ(source->size(), 10);
-    EXPECT_EQ(read_text(*source, 2, 3), "234");
-    EXPECT_EQ(read_text(*source, 8, 5), "89");
-    EXPECT_EQ(read_text(*source, 3, 0), "");
-    EXPECT_EQ(read_text(*source, 10, 1), "");
-    EXPECT_EQ(read_text(*source, ~std::uint64_t{0}, 4), "");
+    EXPECT_EQ(read_back(*source, 2, 3), "234");
+    EXPECT_EQ(read_back(*source, 8, 5), "89");
+    EXPECT_EQ(read_back(*source, 3, 0), "");
+    EXPECT_EQ(read_back(*source, 10, 1), "");
+    EXPECT_EQ(read_back(*source, ~std::uint64_t{0}, 4), "");
   }
 }
 

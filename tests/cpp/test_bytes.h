@@ -16,7 +16,7 @@ inline std::string noise(std::size_t size) {
   return bytes;
 }
 
-inline std::string read_text(const ByteSource& source, std::uint64_t offset, std::size_t size) {
+inline std::string read_back(const ByteSource& source, std::uint64_t offset, std::size_t size) {
   std::string text(size, '?');
   text.resize(source.read_at(offset, std::as_writable_bytes(std::span(text))));
   return text;

@@ -7,9 +7,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "base/text.h"
 #include "dataset/manifests/manifest.h"
 #include "dataset/manifests/text_stream.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 
 namespace stoker {

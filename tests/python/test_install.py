@@ -61,7 +61,7 @@ def test_the_neon_kernel_under_emulation(tmp_path):
     includes = [
         f"-I{folder}" for folder in (tmp_path, ROOT / "src", ROOT / "include", gtest, gtest / "include")
     ]
-    base = [path for path in ROOT.glob("src/base/*.cpp") if path.stem != "machine"]
+    base = [path for path in ROOT.glob("src/base/*.cpp") if path.stem not in ("machine", "text")]
     sources = [
         *ROOT.glob("src/transform/*.cpp"),
         *ROOT.glob("src/device/*.cpp"),

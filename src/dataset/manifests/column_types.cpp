@@ -6,10 +6,10 @@
 #include <cmath>
 #include <limits>
 
+#include "base/text.h"
 #include "dataset/manifests/text_stream.h"
 #include "dataset/numbers.h"
 #include "dataset/rows.h"
-#include "dataset/text.h"
 
 namespace stoker {
 namespace {

@@ -5,10 +5,10 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "dataset/manifests/records.h"
 #include "dataset/media_names.h"
 #include "dataset/numbers.h"
-#include "dataset/text.h"
 
 namespace stoker {
 namespace {

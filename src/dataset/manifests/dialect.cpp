@@ -9,11 +9,11 @@
 #include <span>
 #include <tuple>
 
+#include "base/text.h"
 #include "dataset/manifests/manifest_limits.h"
 #include "dataset/manifests/records.h"
 #include "dataset/media_names.h"
 #include "dataset/numbers.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 
 namespace stoker {

@@ -7,12 +7,12 @@
 #include <unordered_map>
 #include <utility>
 
+#include "base/text.h"
 #include "dataset/manifests/column_types.h"
 #include "dataset/manifests/json_rows.h"
 #include "dataset/manifests/manifest_limits.h"
 #include "dataset/media_names.h"
 #include "dataset/rows.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 
 namespace stoker {

@@ -4,8 +4,8 @@
 
 #include <utility>
 
+#include "base/text.h"
 #include "dataset/manifests/manifest_limits.h"
-#include "dataset/text.h"
 
 namespace stoker {
 namespace {

@@ -7,6 +7,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "base/text.h"
 #include "dataset/columns.h"
 #include "dataset/manifests/column_types.h"
 #include "dataset/manifests/delimited.h"
@@ -16,7 +17,6 @@
 #include "dataset/media_names.h"
 #include "dataset/media_path.h"
 #include "dataset/tar.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
 

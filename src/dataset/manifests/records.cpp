@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "dataset/manifests/manifest_limits.h"
 #include "dataset/media_names.h"
-#include "dataset/text.h"
 
 namespace stoker {
 namespace {

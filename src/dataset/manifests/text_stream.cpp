@@ -6,8 +6,8 @@
 #include <array>
 #include <utility>
 
+#include "base/text.h"
 #include "dataset/manifests/manifest_limits.h"
-#include "dataset/text.h"
 #include "stoker/errors.h"
 #include "stoker/interrupt.h"
 

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <utility>
 
+#include "base/text.h"
 #include "dataset/blobs.h"
-#include "dataset/text.h"
 #include "stoker/arrow.h"
 #include "stoker/dataset.h"
 

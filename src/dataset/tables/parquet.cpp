@@ -5,13 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <list>
-#include <mutex>
-#include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
-#include "base/threads.h"
+#include "base/recent.h"
 #include "dataset/blobs.h"
 #include "dataset/cached_record.h"
 #include "dataset/media_path.h"
@@ -22,70 +18,11 @@
 namespace stoker {
 namespace {
 
-// What has been read of chunks lately. Threads that ask for one at once share the work.
-template <typename Value>
-class Recent {
- public:
-  struct Made {
-    std::shared_ptr<const Value> value;
-    std::uint64_t bytes = 0;
-  };
-
-  /// `cost` is the memory that making it takes. So as not to pass the limit, a thread may wait for others.
-  template <typename Make>
-  std::shared_ptr<const Value> get(const std::string& key, std::uint64_t cost, Make make) {
-    std::unique_lock lock(mutex_);
-    wait_interruptibly(changed_, lock, [&] {
-      return by_key_.contains(key) ||
-             (!making_.contains(key) && (making_.empty() || making_bytes_ + cost <= kMaxBytes));
-    });
-    if (const auto found = by_key_.find(key); found != by_key_.end()) {
-      entries_.splice(entries_.begin(), entries_, found->second);
-      return found->second->second.value;
-    }
-    making_.insert(key);
-    making_bytes_ += cost;
-    lock.unlock();
-    const auto finish = [&] {
-      lock.lock();
-      making_.erase(key);
-      making_bytes_ -= cost;
-      changed_.notify_all();
-    };
-    Made made;
-    try {
-      made = make();
-    } catch (...) {
-      finish();
-      throw;
-    }
-    finish();
-    made.bytes += kEntryBytes;
-    by_key_[key] = entries_.emplace(entries_.begin(), key, made);
-    for (bytes_ += made.bytes; bytes_ > kMaxBytes && entries_.size() > 1; entries_.pop_back()) {
-      bytes_ -= entries_.back().second.bytes;
-      by_key_.erase(entries_.back().first);
-    }
-    return made.value;
-  }
-
- private:
-  static constexpr std::uint64_t kMaxBytes = std::uint64_t{256} << 20;
-  static constexpr std::uint64_t kEntryBytes = 512;
-  using Entries = std::list<std::pair<std::string, Made>>;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::unordered_set<std::string> making_;
-  std::uint64_t making_bytes_ = 0;
-  Entries entries_;  // The one used last is first.
-  std::unordered_map<std::string, typename Entries::iterator> by_key_;
-  std::uint64_t bytes_ = 0;
-};
+constexpr std::uint64_t kRecentChunkBytes = std::uint64_t{256} << 20;
 
 struct Memory {
-  Recent<PageIndex> indexes;  // Null where there can be none.
-  Recent<Column> chunks;
+  Recent<PageIndex> indexes{kRecentChunkBytes};  // Null where there can be none.
+  Recent<Column> chunks{kRecentChunkBytes};
 };
 
 // A cell in memory, with an identity under which its video's index can be cached.

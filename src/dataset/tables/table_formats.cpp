@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <set>
 
+#include "base/parallel.h"
 #include "dataset/media_path.h"
-#include "dataset/parallel.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
 

@@ -17,6 +17,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/text.h"
 #include "base/threads.h"
 #include "stoker/errors.h"
 #include "storage/descriptor.h"

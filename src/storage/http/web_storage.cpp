@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "base/text.h"
 #include "storage/backends.h"
 #include "storage/http/http_source.h"
 #include "storage/location.h"

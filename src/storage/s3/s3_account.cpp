@@ -8,6 +8,7 @@
 #include <map>
 #include <utility>
 
+#include "base/text.h"
 #include "base/threads.h"
 #include "storage/http/http_calls.h"
 #include "storage/location.h"

@@ -1,7 +1,6 @@
 // s3:// URLs: reading, paged listing, and writing in one part or many.
 #include <curl/curl.h>
 #include <fmt/core.h>
-#include <utf8proc.h>
 
 #include <algorithm>
 #include <bit>
@@ -11,6 +10,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "base/text.h"
 #include "stoker/interrupt.h"
 #include "storage/backends.h"
 #include "storage/catalog.h"
@@ -29,10 +29,7 @@ std::string xml_escaped(std::string_view text) {
 }
 
 // Keys are UTF-8. MinIO answers any other with a complaint about the signature.
-bool can_be_key(std::string_view text) {
-  return utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), nullptr,
-                            0, UTF8PROC_STABLE) >= 0;
-}
+bool can_be_key(std::string_view text) { return is_utf8(text); }
 
 // An object of one part is a single PUT. Otherwise parts go out while the next is being written.
 class S3Sink final : public ByteSink {

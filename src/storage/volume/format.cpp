@@ -13,6 +13,7 @@
 #include <set>
 
 #include "base/record.h"
+#include "base/text.h"
 #include "stoker/errors.h"
 #include "storage/location.h"
 
@@ -108,12 +109,6 @@ Json json_of(const Spec& spec) {
           {"parity", spec.parity},
           {"chunk_bytes", spec.chunk_bytes},
           {"nodes", std::move(nodes)}};
-}
-
-bool is_utf8(const std::string& text) {
-  const Json json = text;
-  return json.dump(-1, ' ', false, Json::error_handler_t::ignore) ==
-         json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 void state_layout(auto& io, MaybeConst<State> auto& state) {

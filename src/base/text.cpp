@@ -1,12 +1,10 @@
-#include "dataset/text.h"
+#include "base/text.h"
 
 #include <fmt/core.h>
 #include <utf8proc.h>
 
 #include <cstdlib>
 #include <memory>
-
-#include "storage/location.h"
 
 namespace stoker {
 namespace {
@@ -31,6 +29,12 @@ std::string mapped(std::string_view text, int options) {
 bool is_blank_byte(char c) { return c == ' ' || c == '\t' || c == '\n' || c == '\r' || c == '\0'; }
 
 }  // namespace
+
+std::string ascii_lower(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), to_lower);
+  return lower;
+}
 
 bool is_ascii(std::string_view text) {
   unsigned char seen = 0;

@@ -11,6 +11,8 @@ namespace stoker {
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
 constexpr char to_lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c + ('a' - 'A')) : c; }
 
+std::string ascii_lower(std::string_view text);
+
 bool is_ascii(std::string_view text);
 bool is_utf8(std::string_view text);
 
