@@ -1,8 +1,11 @@
-// Times the fused kernel alone, beside its scalar twin, on the requests of docs/benchmarks.md.
+// Times the fused kernel alone, in each instruction set and as its scalar twin, on the requests of
+// docs/benchmarks.md.
 #include <fmt/core.h>
+#include <hwy/targets.h>
 
 #include <algorithm>
 #include <chrono>
+#include <vector>
 
 #include "transform/clip_writer.h"
 
@@ -29,7 +32,19 @@ double best_microseconds(Kernel kernel, const KernelPlan& plan, const Picture& p
   return best.count();
 }
 
-void measure(const Request& request) {
+// Those that this processor has and the kernel is built for, the best first.
+std::vector<std::int64_t> simd_targets() {
+  std::vector<std::int64_t> targets;
+  for (std::int64_t rest = hwy::SupportedTargets() & ~(HWY_SCALAR | HWY_EMU128); rest != 0;
+       rest &= rest - 1) {
+    const std::int64_t target = rest & -rest;
+    hwy::SetSupportedTargetsForTest(target);
+    if (std::string_view(simd_target_name()) == hwy::TargetName(target)) targets.push_back(target);
+  }
+  return targets;
+}
+
+void measure(const Request& request, const std::vector<std::int64_t>& targets) {
   const std::ptrdiff_t width = request.source.width;
   std::vector<std::uint8_t> samples(3 * request.source.height * width);
   std::generate(samples.begin(), samples.end(),
@@ -44,9 +59,12 @@ void measure(const Request& request) {
   const KernelPlan plan = plan_kernel(picture.format, {}, geometry, {.dtype = request.dtype});
   const Array frame = Array::allocate(request.dtype, clip_shape(1, request.output, Layout::kTCHW));
   const FrameSlot slot{frame.data.get(), request.output.height * request.output.width, 1};
-  const double simd = best_microseconds(simd_kernel, plan, picture, slot);
-  fmt::print("| {} | {:.0f} | {:.0f}× |\n", request.name, simd,
-             best_microseconds(scalar_kernel, plan, picture, slot) / simd);
+  fmt::print("| {} |", request.name);
+  for (const std::int64_t target : targets) {
+    hwy::SetSupportedTargetsForTest(target);
+    fmt::print(" {:.0f} |", best_microseconds(simd_kernel, plan, picture, slot));
+  }
+  fmt::print(" {:.0f} |\n", best_microseconds(scalar_kernel, plan, picture, slot));
 }
 
 }  // namespace
@@ -54,10 +72,13 @@ void measure(const Request& request) {
 
 int main() {  // NOLINT(bugprone-exception-escape)
   using namespace stoker;
-  fmt::print("| Request | {}, µs a frame | Over scalar |\n|---|---|---|\n", simd_target_name());
-  measure({"320p", {320, 568}, {280, 320}, {224, 224}, DType::kFloat32});
-  measure({"720p", {720, 1280}, {630, 720}, {224, 224}, DType::kFloat32});
-  measure({"uniform", {720, 1280}, {720, 1280}, {224, 224}, DType::kFloat32});
-  measure({"dense", {720, 1280}, {720, 1280}, {480, 832}, DType::kFloat32});
-  measure({"robot", {480, 640}, {480, 640}, {480, 640}, DType::kUint8});
+  const std::vector<std::int64_t> targets = simd_targets();
+  fmt::print("| µs a frame |");
+  for (const std::int64_t target : targets) fmt::print(" {} |", hwy::TargetName(target));
+  fmt::print(" Scalar |\n");
+  measure({"320p", {320, 568}, {280, 320}, {224, 224}, DType::kFloat32}, targets);
+  measure({"720p", {720, 1280}, {630, 720}, {224, 224}, DType::kFloat32}, targets);
+  measure({"uniform", {720, 1280}, {720, 1280}, {224, 224}, DType::kFloat32}, targets);
+  measure({"dense", {720, 1280}, {720, 1280}, {480, 832}, DType::kFloat32}, targets);
+  measure({"robot", {480, 640}, {480, 640}, {480, 640}, DType::kUint8}, targets);
 }

@@ -25,9 +25,9 @@ struct MountOptions {
 };
 
 struct MountCounts {
-  std::uint64_t bytes_served = 0;   ///< To the kernel, which serves what it has cached by itself.
-  std::uint64_t bytes_fetched = 0;  ///< From the store.
-  std::uint64_t failures = 0;       ///< Requests that were answered with an error, other than ENOENT.
+  std::uint64_t served_bytes = 0;     ///< To the kernel, which serves what it has cached by itself.
+  std::uint64_t fetched_bytes = 0;    ///< From the store.
+  std::uint64_t failed_requests = 0;  ///< Answered with an error, other than ENOENT.
 };
 
 class Mount {

@@ -142,7 +142,7 @@ struct Stats {
   std::array<StageStats, kStageCount> stages{};
   double gil_wait_seconds = 0;  ///< To enter a Python function. Part of that stage's time asleep.
   std::optional<double> cpu_seconds_per_sample;
-  std::int64_t bytes_read = 0;
+  std::int64_t read_bytes = 0;
   std::optional<double> bytes_per_sample;
   std::int64_t network_bytes = 0;
   std::int64_t requests = 0;

@@ -29,7 +29,7 @@ void bind_mount(nb::module_& module) {
           "serve",
           [](Mount& self) {
             const MountCounts counts = released([&] { return self.serve(); });
-            return std::tuple(counts.bytes_served, counts.bytes_fetched, counts.failures);
+            return std::tuple(counts.served_bytes, counts.fetched_bytes, counts.failed_requests);
           },
           "Returns the bytes served, the bytes fetched and the number of failures, once it is unmounted.")
       .def("stop", &Mount::stop);

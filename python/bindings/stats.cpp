@@ -49,7 +49,7 @@ void add_work(nb::dict& all, const Stats& stats) {
   all["cpu_seconds_per_sample"] = stats.cpu_seconds_per_sample;
   all["stages"] = stages;
   all["gil_wait_seconds"] = stats.gil_wait_seconds;
-  all["bytes_read"] = stats.bytes_read;
+  all["read_bytes"] = stats.read_bytes;
   all["bytes_per_sample"] = stats.bytes_per_sample;
   all["network_bytes"] = stats.network_bytes;
   all["requests"] = stats.requests;

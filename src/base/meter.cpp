@@ -112,14 +112,14 @@ Meter::Task::Task(Meter& meter, Job job, Activity activity)
 
 Meter::Task::~Task() {
   meter_.publish();
+  meter_.end_visit();
+  if (!meter_.stretches_.empty()) meter_.trace_.add(meter_.stretches_);
   meter_.busy_since_.store(0, std::memory_order_relaxed);
   current_ = outer_;
 }
 
 void Meter::publish() {
   end_stretch();
-  end_visit();
-  if (!stretches_.empty()) trace_.add(stretches_);
   const std::lock_guard lock(mutex_);
   published_[static_cast<std::size_t>(job_)].add(task_);
   task_ = {};

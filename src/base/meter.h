@@ -171,7 +171,7 @@ class Meter {
   void turn_to_row(std::int64_t row);
   void turn_to_file(const std::string& location);
   void count(Count what, double amount) { task_.counts[what] += amount; }
-  /// Lets others see what the task has done so far. Its end does so too.
+  /// Lets others see the task's times and counts so far. Its end does so too.
   void publish();
 
   // For any thread.

@@ -307,19 +307,21 @@ void Scheduler::decode(const std::vector<SharedSample>& samples, const Report& r
 
 void Scheduler::finish(const SharedSample& sample) {
   sample->plan.fetched.clear();
+  publish_sample();
   std::unique_lock lock(mutex_);
   const bool made = sample->batch != nullptr && !sample->failed;
   if (made && !in_order_) window_.place(sample);
   // What `map` returned may hold views of the parts, so those stay where they are.
-  auto moves = made && !maker_->has_map() ? window_.moves_of(*sample) : Window::Moves();
-  lock.unlock();
-  for (auto& [part, slot] : moves) {
-    const ActivityScope copying(Activity::kTransform);
-    std::memcpy(slot.get(), part->values.data.get(), part->values.size_bytes());
-    part->values.data = std::move(slot);
+  if (made && !maker_->has_map()) {
+    const Window::Moves moves = window_.moves_of(*sample);
+    lock.unlock();
+    for (const auto& [part, slot] : moves) {
+      const ActivityScope copying(Activity::kTransform);
+      std::memcpy(slot.get(), part->values.data.get(), part->values.size_bytes());
+      part->values.data = slot;
+    }
+    lock.lock();
   }
-  publish_sample();
-  lock.lock();
   if (sample->batch != nullptr) mark_finished(*sample);
 }
 

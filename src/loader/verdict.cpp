@@ -109,7 +109,7 @@ void fill_in_work(Stats& stats, const Totals& totals, const PerSample& each) {
     stats.cpu_seconds_per_sample = each.all.cpu.total() - each.all.cpu[Activity::kWait];
     stats.bytes_per_sample = each.all.counts[Count::kBytesRead];
   }
-  stats.bytes_read = std::llround(all.counts[Count::kBytesRead]);
+  stats.read_bytes = std::llround(all.counts[Count::kBytesRead]);
   stats.network_bytes = std::llround(all.counts[Count::kNetworkBytes]);
   stats.requests = std::llround(all.counts[Count::kRequests]);
   stats.retries = std::llround(all.counts[Count::kRetries]);

@@ -104,7 +104,7 @@ class StoreFileSystem final : public FileSystem {
     return !interrupted_.empty();
   }
 
-  MountCounts counts() const override { return {bytes_served_, read_ahead_.bytes_fetched(), failures_}; }
+  MountCounts counts() const override { return {served_bytes_, read_ahead_.fetched_bytes(), failures_}; }
 
  private:
   struct Opening {
@@ -271,7 +271,7 @@ class StoreFileSystem final : public FileSystem {
         {static_cast<std::uint64_t>(offset), size},
         [this, call](std::span<const iovec> bytes, const std::exception_ptr& failure) {
           if (failure) return fail(*call, failure);
-          for (const iovec& part : bytes) bytes_served_ += part.iov_len;
+          for (const iovec& part : bytes) served_bytes_ += part.iov_len;
           call->answer(fuse_reply_iov, bytes.data(), static_cast<int>(bytes.size()));
         });
   }
@@ -381,7 +381,7 @@ class StoreFileSystem final : public FileSystem {
   std::uint64_t last_handle_ = 0;
   std::vector<std::weak_ptr<KernelCall>> interrupted_;
   bool parallel_lookups_ = false;
-  std::uint64_t bytes_served_ = 0;
+  std::uint64_t served_bytes_ = 0;
   std::uint64_t failures_ = 0;
 };
 

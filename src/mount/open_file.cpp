@@ -80,7 +80,7 @@ MountedFile::MountedFile(Prefetcher& shared, Tree::Opened opened, Prefetcher::Bu
     : shared_(shared), file_(std::make_shared<Tree::Opened>(std::move(opened))) {
   const ByteRange range{0, std::min<std::uint64_t>(start.size, file_->source->size())};
   if (range.size == 0) return;
-  shared_.bytes_fetched_ += range.size;
+  shared_.fetched_bytes_ += range.size;
   Run& run = run_for(0);
   run.blocks.push_back(std::make_shared<Block>(shared_.errands_, range, std::move(start.memory)));
   shared_.sharers_.insert(&run);
@@ -123,7 +123,7 @@ std::shared_ptr<MountedFile::Block> MountedFile::fetch(ByteRange range) {
         const std::shared_ptr<Block> fetched = weak.lock();
         fetched->errand.reset();
         fetched->failure = failure;
-        if (!failure) shared.bytes_fetched_ += fetched->range.size;
+        if (!failure) shared.fetched_bytes_ += fetched->range.size;
         for (const auto& waiter : std::exchange(fetched->waiters, {})) waiter();
       });
   return block;

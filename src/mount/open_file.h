@@ -33,7 +33,7 @@ class Prefetcher {
   /// For the start of a file, to be fetched by the request that opens it. Empty if memory is short.
   Buffer buffer_for_start(std::uint64_t file_size);
 
-  std::uint64_t bytes_fetched() const { return bytes_fetched_; }
+  std::uint64_t fetched_bytes() const { return fetched_bytes_; }
 
  private:
   friend class MountedFile;
@@ -57,7 +57,7 @@ class Prefetcher {
   std::shared_ptr<std::atomic<std::uint64_t>> bytes_in_use_;
   std::unordered_set<Run*> sharers_;  // The runs among which the memory is divided.
   Errands::Clock::time_point swept_;
-  std::uint64_t bytes_fetched_ = 0;
+  std::uint64_t fetched_bytes_ = 0;
 };
 
 /// One version of a file, for all who have it open.

@@ -92,7 +92,7 @@ class Reading {
     if (!failures_.empty()) std::rethrow_exception(std::exchange(failures_, {})[0]);
   }
 
-  std::uint64_t bytes_fetched() const { return ahead_.bytes_fetched(); }
+  std::uint64_t fetched_bytes() const { return ahead_.fetched_bytes(); }
 
  private:
   std::shared_ptr<const Tree> tree_;
@@ -135,7 +135,7 @@ TEST(Mount, ReadingAheadKeepsToItsMemoryAndFetchesEachByteOnce) {
     reading.ask(*file, {asked.fetch_add(kMiB / 8), kMiB / 8});
     reading.wait();
   }
-  EXPECT_EQ(reading.bytes_fetched(), FakeStore::kSize);
+  EXPECT_EQ(reading.fetched_bytes(), FakeStore::kSize);
   EXPECT_LT(requests, 20);
 }
 

@@ -41,8 +41,8 @@ TEST(Stats, AStorageOfOnesOwnIsMeasuredWhileAnotherThreadLooksOn) {
   const Stats stats = loader.stats();
   EXPECT_EQ(stats.verdict, Verdict::kStorage);
   EXPECT_EQ(stats.samples, 12);
-  EXPECT_GE(stats.bytes_read, 12 * 2 * 3 * 16 * 16);
-  EXPECT_LE(stats.bytes_read, asked);
+  EXPECT_GE(stats.read_bytes, 12 * 2 * 3 * 16 * 16);
+  EXPECT_LE(stats.read_bytes, asked);
   EXPECT_GT(stats[Stage::kStorage].asleep_seconds_per_sample, 0.015);
 }
 

@@ -84,6 +84,13 @@ TEST(Transcoder, ReadingFrameByFrameDoesNotStartEachGroupAgain) {
   }
 }
 
+TEST(Transcoder, AnExpectedSequelGoesOnInEveryStream) {
+  const Transcoded video("h264_long_gop.mp4", {.short_side = 32, .stride = 4});
+  video.reader->expect_sequel(true);
+  EXPECT_EQ(video.read({8, 9}), 6);
+  EXPECT_EQ(video.read({12, 13}), 2);
+}
+
 TEST(Transcoder, AVideoIsCutOnlyWhereThatCostsLittleDecoding) {
   EXPECT_EQ(Transcoded("h264_long_gop.mp4", {.short_side = 16}).stretches, 1);
 }

@@ -27,15 +27,17 @@ from videos import write_numbered
 import stoker as sk
 import stoker.spark
 from stoker import cli
-from stoker._diagnosis import metrics
+from stoker._diagnosis import advice, metrics, pack_gain
 from stoker._doctor.finding import Finding
 from stoker._storage import StorageOptions
 from stoker.cli import mount
 from stoker.cli.job import declared, listing, spark
+from stoker.cli.scan import baseline, problems
 
 ROOT = Path(__file__).parents[2]
 KEPT = Path(__file__).with_suffix(".txt")
 
+_SPARK_PROGRAM = (ROOT / "python/stoker/cli/job/prepare.py.in").read_text().replace("$", "")
 _PROTOCOLS = ("len", "iter", "getitem", "enter", "bytes", "arrow_c_stream")
 
 
@@ -203,10 +205,14 @@ def reports_from_source():
     yield from _written_in(listing.run, "job list ")
     yield from _written_in(listing._row, "job list .jobs[]")
     yield from _written_in(spark.run, "job spark ")
-    program = (ROOT / "python/stoker/cli/job/prepare.py.in").read_text().replace("$", "")
-    yield from _written_in(program, "prepare.py *")
+    yield from _written_in(_SPARK_PROGRAM, "prepare.py *")
     yield from _written_in(stoker.spark.Sifted.to_dict, "prepare.py .filter")
     yield from (f"prepare.py .filter.media.*.{key}" for key in stoker.spark._QUANTILES)
+    yield from (f"scan .problems.{kind}" for kind in problems.PROBLEMS)
+    yield from (f"scan .baseline.changes[] of kind {kind}" for kind in baseline.CHANGES)
+    yield from (f"bench .advice[].change {change}" for change in typing.get_args(advice.Change))
+    for proposer in (advice, pack_gain):
+        yield from _written_in(inspect.getsource(proposer), "bench .advice[].options")
     yield from (f"job k8s .checks.*.{field.name}" for field in dataclasses.fields(Finding))
     yield from (f"bench .advice[].{field.name}" for field in dataclasses.fields(sk.Advice))
     gpu = re.findall(r'gpu\["(\w+)"\]', (ROOT / "python/bindings/stats.cpp").read_text())
@@ -230,11 +236,14 @@ def _metrics(loader):
 def surface():
     """It writes into the working directory."""
     _write_data()
-    with sk.load_pipeline("train.yaml") as loader:
+    with sk.load_pipeline("train.yaml", cache=sk.Cache("clips", "1MB", epochs=2)) as loader:
         list(loader)
         groups = {
             "python": python_names(),
-            "command": flags(),
+            "command": [
+                *flags(),
+                *(f"prepare.py {flag}" for flag in re.findall(r'add\("(--[\w-]+)', _SPARK_PROGRAM)),
+            ],
             "pipeline": pipeline_keys(),
             "variable": variables(),
             "kubernetes": re.findall(r'"(stoker/[\w-]+)"', inspect.getsource(declared)),

@@ -77,7 +77,7 @@ def psnr(ours, theirs):
 
 def test_bench_reports_consistent_figures_across_epochs(folder):
     facts = facts_of("bench", folder, "--seconds", 0.5)
-    assert (facts["rows"], facts["batch_size"], facts["busy"]) == (3, 8, None)
+    assert (facts["rows"], facts["batch_size"], facts["busy_share"]) == (3, 8, None)
     assert facts["samples"] == 3 * facts["batches"] > 0
     assert facts["samples_per_second"] == pytest.approx(facts["samples"] / facts["seconds"])
     cores_used = facts["cpu_ms_per_sample"] / 1000 * facts["samples_per_second"]
@@ -89,7 +89,7 @@ def test_bench_reports_consistent_figures_across_epochs(folder):
 def test_bench_busy_follows_the_step_time(folder):
     slow_model = facts_of("bench", folder, "--seconds", 0.1, "--step-ms", 1500)
     fast_model = facts_of("bench", folder, "--seconds", 0.5, "--step-ms", 0.01)
-    assert 0 < fast_model["busy"] < slow_model["busy"] <= 1
+    assert 0 < fast_model["busy_share"] < slow_model["busy_share"] <= 1
 
 
 def test_bench_gives_the_verdict_of_the_part_with_the_model(folder):

@@ -87,7 +87,7 @@ def test_one_file_goes_to_a_name_or_into_a_folder(cp, s3, tmp_path):
 def test_bad_sources_are_listed_and_the_rest_is_copied(cp, tmp_path):
     (fill(tmp_path / "from", SMALL) / "link").symlink_to("nowhere")
     facts = cp(tmp_path / "from", tmp_path / "to", status=1)
-    assert [failure["path"] for failure in facts["failures"]] == [str(tmp_path / "from/link")]
+    assert [failure["path"] for failure in facts["errors"]] == [str(tmp_path / "from/link")]
     assert content(tmp_path / "to") == SMALL
 
 
@@ -103,7 +103,7 @@ def test_a_key_cannot_lead_out_of_the_destination(cp, s3, tmp_path):
     with FaultProxy(s3.port) as proxy:
         proxy.rule = rename
         facts = cp(source, tmp_path / "out/to", "--source-option", f"endpoint={proxy.endpoint}", status=1)
-    assert "'..'" in facts["failures"][0]["reason"]
+    assert "'..'" in facts["errors"][0]["reason"]
     assert content(tmp_path / "out") == {"to/fine": b"2"}
 
 

@@ -88,8 +88,10 @@ def test_a_workload_gets_its_own_needs_and_leaves_nothing_behind(tmp_path, numbe
     mean_size = sum(video.stat().st_size for video in numbered) / len(numbered)
     assert 0.3 * mean_size < load["bytes_per_sample"] < 2 * mean_size
     assert load["samples_per_second_per_gpu"] == pytest.approx(400_000)
-    assert load["bytes_per_second"] == pytest.approx([load["bytes_per_sample"] * 3.2e6 * m for m in (1.5, 2)])
-    assert load["cores"] == pytest.approx([load["cpu_ms_per_sample"] * 3200 * m + 8 for m in (1.5, 2)])
+    for need, margin in zip(load["needs"], (1.5, 2), strict=True):
+        assert need["margin"] == margin
+        assert need["bytes_per_second"] == pytest.approx(load["bytes_per_sample"] * 3.2e6 * margin)
+        assert need["cores"] == pytest.approx(load["cpu_ms_per_sample"] * 3200 * margin + 8)
     assert_says(facts["findings"]["cores"], "fail", "this workload takes")
 
 

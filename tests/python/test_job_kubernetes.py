@@ -441,7 +441,7 @@ def test_list_shows_training_and_spark_with_prometheus_figures(
         ("gated", "train"): ("failed", "check: status 1", None),
         ("packing", "spark"): ("pending", None, None),
     }
-    assert rows["fed", "train"]["busy"] > 0.9 and 0.3 < rows["starved", "train"]["busy"] < 0.7
+    assert rows["fed", "train"]["busy_share"] > 0.9 and 0.3 < rows["starved", "train"]["busy_share"] < 0.7
     assert {row["data_version"] for row in rows.values()} == {"4"}
     (line,) = (line.split() for line in table.splitlines() if line.startswith("fed"))
     assert line[:8] + line[9:] == [

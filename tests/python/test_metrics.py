@@ -69,7 +69,7 @@ def test_promtool_accepts_the_metrics_and_they_are_the_loaders_figures(numbered)
 
     stats = train.stats()
     assert (value("samples_total", loader="train"), value("samples_total", loader="val")) == (6, 0)
-    assert value("read_bytes_total", loader="train") == stats["bytes_read"] > 0
+    assert value("read_bytes_total", loader="train") == stats["read_bytes"] > 0
     assert value("batch_latency_seconds_bucket", loader="train", le="+Inf") == 1  # Two were start-up.
     assert value("verdict", loader="train", verdict=stats["verdict"]) == 1
     decoding = value("stage_seconds_total", loader="train", stage="decode", state="cpu")

@@ -123,8 +123,8 @@ def test_diff_tar_ffprobe_and_stoker_work(mount, originals):
     # All of that read each byte from the store about once.
     total = sum(path.stat().st_size for path in paths)
     counts = mount.stop()
-    assert counts["failures"] == 0
-    assert total <= counts["bytes_fetched"] < 1.05 * total
+    assert counts["failed_requests"] == 0
+    assert total <= counts["fetched_bytes"] < 1.05 * total
 
 
 def test_readers_of_every_kind_at_once_get_right_bytes(mount):
@@ -181,7 +181,7 @@ def test_errors_are_those_of_a_read_only_disk(mount):
     ]:
         with fails_with(code):
             attempt()
-    assert mount.stop()["failures"] == 0
+    assert mount.stop()["failed_requests"] == 0
 
 
 def test_new_files_appear_and_replaced_ones_are_never_mixed(store, s3, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ import stoker as sk
 from stoker._tables.parquet import StoredColumn
 
 
-def bytes_read():
+def read_bytes():
     return int(Path("/proc/self/io").read_text().split()[1])
 
 
@@ -95,16 +95,16 @@ def test_other_encodings_are_left_to_pyarrow(tmp_path, encoding):
 def test_a_cell_is_read_without_its_column(tmp_path, whole_reads, compression):
     blobs = [random.Random(n).randbytes(200_000) for n in range(50)]
     path = write_parquet(tmp_path / "t.parquet", {"x": blobs, "n": range(50)}, compression=compression)
-    before = bytes_read()
+    before = read_bytes()
     data = sk.open(path)
-    assert bytes_read() - before < 200_000
+    assert read_bytes() - before < 200_000
     assert bytes(data["x"][0]) == blobs[0]
     # A child has nothing of the parent's in memory, so it must find what it needs in the cache folder.
     reader, writer = os.pipe()
     if (child := os.fork()) == 0:
-        before, decoded = bytes_read(), len(whole_reads)
+        before, decoded = read_bytes(), len(whole_reads)
         same = bytes(pickle.loads(pickle.dumps(data))["x"][37]) == blobs[37]
-        os.write(writer, pickle.dumps((same, bytes_read() - before, len(whole_reads) - decoded)))
+        os.write(writer, pickle.dumps((same, read_bytes() - before, len(whole_reads) - decoded)))
         os._exit(0)
     os.close(writer)
     os.waitpid(child, 0)

@@ -197,7 +197,7 @@ def test_windows_of_a_row_of_several_files(planted, tmp_path):
 def test_a_row_of_several_files(planted, tmp_path):
     cells = [["a0", "a1"], [], ["a3", "black"], ["duplicate_bytes", "a4"], ["duplicate_bytes"]]
     source = manifest(tmp_path / "rows.jsonl", ({"views": [f"{n}.mp4" for n in cell]} for cell in cells))
-    scan(source, "--root", planted, "--column", "views", "--problems", tmp_path / "bad.csv")
+    scan(source, "--root", planted, "--media", "views", "--problems", tmp_path / "bad.csv")
     assert sk.open(tmp_path / "bad.csv")["row"].tolist() == [2, 4]
 
 
@@ -376,10 +376,10 @@ def test_names_cannot_drive_the_terminal(tmp_path):
 def test_wrong_usage(planted, tmp_path):
     assert_refused(2, [planted, "--ignore", "blak"], "'blak'", "black")
     assert_refused(2, [planted, "--threads", 0], "--threads")
-    assert_refused(2, [planted, "--column", "clip"], "clip", "path")
+    assert_refused(2, [planted, "--media", "clip"], "clip", "path")
     assert_refused(2, [planted, "--html", tmp_path / "no" / "page.html"], "no folder")
     assert_refused(2, [planted, "--html", planted / "a0.mp4"], "would change")
-    assert_refused(2, [manifest(tmp_path / "m.jsonl", [{"clip": "a.mp4"}])], "--column")
+    assert_refused(2, [manifest(tmp_path / "m.jsonl", [{"clip": "a.mp4"}])], "--media")
     assert_refused(2, [manifest(tmp_path / "m.jsonl", [{"path": []}])], "names no file")
     assert_refused(2, [tmp_path / "nowhere.yaml"], "no such file")
     assert_refused(1, [tmp_path / "nowhere"], "nowhere")

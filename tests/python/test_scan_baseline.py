@@ -128,7 +128,9 @@ def test_stale_data(rows, tmp_path):
     shutil.copy(rows[0]["path"], folder / "a.mp4")
     found, second = alarms("--deep")
     assert (found, second["unchanged_since"]) == (["contents"], "2020-01-01T00:00:00Z")
-    assert alarms("--max-age", 1e6)[0] == alarms("--ignore", "stale")[0] == []
+    assert alarms("--max-age", "99999d")[0] == alarms("--ignore", "stale")[0] == []
+
+    assert alarms("--max-age", "99999m")[0] == ["contents"]
 
     shutil.copy(rows[1]["path"], folder / "a.mp4")
     assert alarms()[0] == []

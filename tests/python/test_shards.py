@@ -13,7 +13,7 @@ from shards import table_of, write_tar
 import stoker as sk
 
 
-def bytes_read():
+def read_bytes():
     return int(Path("/proc/self/io").read_text().split()[1])
 
 
@@ -184,9 +184,9 @@ def test_a_shard_is_indexed_once_and_again_when_it_or_the_cache_changes(tmp_path
     path = write_tar(tmp_path / "s.tar", {f"{n}.jpg": os.urandom(2000) for n in range(500)})
 
     def cost():
-        before = bytes_read()
+        before = read_bytes()
         assert len(sk.open(path)) == 500
-        return bytes_read() - before
+        return read_bytes() - before
 
     assert cost() > 500_000 > 50_000 > cost()
     (record,) = (file for file in (tmp_path / "cache").rglob("*") if file.is_file())

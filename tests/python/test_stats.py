@@ -22,7 +22,7 @@ import stoker as sk
 FRAME = sk.Video("path", sk.Clip(1))
 KEYS = """verdict wait_share samples_per_second demand_samples_per_second supply_samples_per_second
     batch_latency_seconds model_seconds wait_seconds paused_seconds startup_seconds batches samples errors
-    cpu_seconds_per_sample stages gil_wait_seconds bytes_read bytes_per_sample network_bytes requests retries
+    cpu_seconds_per_sample stages gil_wait_seconds read_bytes bytes_per_sample network_bytes requests retries
     cache_hit_bytes cache_miss_bytes cache_hit_share indexes_built frames_decoded frames_delivered
     frames_decoded_per_frame slowest_files gpu look_ahead threads free_cores epoch data_version"""
 
@@ -95,7 +95,7 @@ def test_images_count_as_frames_and_their_bytes_as_read(film, tmp_path):
     ffmpeg("-i", film, "-frames:v", 4, tmp_path / "%d.jpg")
     stats = trained(sk.open(tmp_path), sk.Image("path", copies=2)).stats()
     assert (stats["frames_decoded"], stats["frames_delivered"]) == (4, 8)
-    assert stats["bytes_read"] == sum(path.stat().st_size for path in tmp_path.iterdir())
+    assert stats["read_bytes"] == sum(path.stat().st_size for path in tmp_path.iterdir())
 
 
 def test_bytes_requests_and_retries_are_those_at_a_proxy(urls, proxy):
@@ -107,7 +107,7 @@ def test_bytes_requests_and_retries_are_those_at_a_proxy(urls, proxy):
     assert stats["requests"] - hedges <= len(proxy.requests) <= stats["requests"]
     assert 2 - hedges <= stats["retries"] <= 2
     sizes = [request.bytes_sent for request in proxy.requests if request.bytes_sent > 200]
-    assert sum(sizes) - hedges * max(sizes) <= stats["network_bytes"] == stats["bytes_read"] <= sum(sizes)
+    assert sum(sizes) - hedges * max(sizes) <= stats["network_bytes"] == stats["read_bytes"] <= sum(sizes)
 
 
 def test_a_cache_misses_and_then_hits(urls, proxy, tmp_path):
@@ -115,7 +115,7 @@ def test_a_cache_misses_and_then_hits(urls, proxy, tmp_path):
     cold, warm = trained(data, cache=cache).stats(), trained(data, cache=cache).stats()
     assert (cold["cache_hit_share"], warm["cache_hit_share"]) == (0, 1)
     assert cold["network_bytes"] > 0 == warm["network_bytes"]
-    assert warm["cache_hit_bytes"] == warm["bytes_read"]
+    assert warm["cache_hit_bytes"] == warm["read_bytes"]
 
 
 def test_errors_and_new_indexes_are_counted(numbered, tmp_path):
@@ -159,6 +159,12 @@ def test_a_slow_model_is_the_verdict_and_needs_no_advice(numbered):
     assert 2 < stats["demand_samples_per_second"] <= 4 < stats["supply_samples_per_second"] / 2
     assert loader.advice() == []
     assert loader.report().startswith("The loader keeps up")
+
+
+def test_the_work_on_a_batch_is_counted_by_the_time_it_is_delivered(numbered):
+    with sk.Loader(repeated(numbered, 300), {"v": FRAME}, threads=1, memory=0) as loader:
+        behind = [n for n, _ in enumerate(loader, 1) if loader.stats()["frames_delivered"] < n]
+    assert behind == []
 
 
 def test_slow_storage_is_the_verdict_and_a_cache_the_advice(urls, proxy):

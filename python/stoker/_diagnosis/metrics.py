@@ -27,7 +27,7 @@ _COUNTERS = {
     "batches": ("batches", "Batches delivered."),
     "samples": ("samples", "Samples delivered."),
     "errors": ("errors", "Failures to read a sample."),
-    "read_bytes": ("bytes_read", "Bytes read from storage or the cache."),
+    "read_bytes": ("read_bytes", "Bytes read from storage or the cache."),
     "network_bytes": ("network_bytes", "Bytes received from servers."),
     "requests": ("requests", "HTTP requests sent."),
     "retries": ("retries", "HTTP requests sent again after a failure."),

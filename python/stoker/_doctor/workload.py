@@ -33,7 +33,8 @@ class Workload:
             "samples_per_second_per_gpu": self.samples_per_second,
             "bytes_per_sample": self.bytes_per_sample,
             "cpu_ms_per_sample": 1000 * self.cpu_seconds_per_sample,
-            "margins": list(MARGINS),
-            "bytes_per_second": [self.read_speed(margin) for margin in MARGINS],
-            "cores": [self.cores(margin) for margin in MARGINS],
+            "needs": [
+                {"margin": margin, "bytes_per_second": self.read_speed(margin), "cores": self.cores(margin)}
+                for margin in MARGINS
+            ],
         }

@@ -75,5 +75,5 @@ def estimate_job(job: Job, measure: bool) -> PackReport:
 _IN_PROPORTION = ("files_scaled", "files_truncated", "images_unscaled")
 _AS_MEASURED = (
     *("psnr", "worst_file_psnr", "worst_frame_psnr"),
-    *("source_ms_per_sample", "packed_ms_per_sample", "sample"),
+    *("source_cpu_ms_per_sample", "packed_cpu_ms_per_sample", "sample"),
 )

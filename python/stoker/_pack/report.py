@@ -31,7 +31,7 @@ class PackReport:
         files_sampled: Those that an estimate rests on; None otherwise.
         images_unscaled: Larger than `short_side`, but kept as they are, since they are no JPEGs.
         psnr: The mean over all frames, in dB against the scaled originals; None if nothing was encoded.
-        source_ms_per_sample: The CPU time of loading, as is `packed_ms_per_sample`; None if not measured.
+        source_cpu_ms_per_sample: Of loading, as is `packed_cpu_ms_per_sample`; None if not measured.
         sample: What was loaded to measure that.
         errors: The bad files.
     """
@@ -66,8 +66,8 @@ class PackReport:
     psnr: float | None = None
     worst_file_psnr: float | None = None
     worst_frame_psnr: float | None = None
-    source_ms_per_sample: float | None = None
-    packed_ms_per_sample: float | None = None
+    source_cpu_ms_per_sample: float | None = None
+    packed_cpu_ms_per_sample: float | None = None
     sample: str | None = None
     seconds: float = 0
     errors: list[DataError] = dataclasses.field(default_factory=list)
@@ -102,7 +102,7 @@ class PackReport:
             lines.append(f"PSNR     {self.psnr:.1f} dB ({worst})")
         elif self.files > 0:
             lines.append("PSNR     nothing is lost: the bytes are the source's")
-        if (before := self.source_ms_per_sample) and (after := self.packed_ms_per_sample):
+        if (before := self.source_cpu_ms_per_sample) and (after := self.packed_cpu_ms_per_sample):
             change = f"{before / after:.1f}x cheaper" if before >= after else f"{after / before:.1f}x dearer"
             lines.append(f"loading  {before:.3g} ms of CPU before, {after:.3g} ms after ({change})")
             lines.append(f"         for {self.sample}")

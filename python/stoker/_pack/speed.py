@@ -43,7 +43,7 @@ def _with_speeds(report: PackReport, job: Job) -> PackReport:
     if not (times := _cpu_ms(sides)):
         return report
     return dataclasses.replace(
-        report, source_ms_per_sample=times[0], packed_ms_per_sample=times[1], sample=sample
+        report, source_cpu_ms_per_sample=times[0], packed_cpu_ms_per_sample=times[1], sample=sample
     )
 
 

@@ -58,7 +58,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
                 "first_batch_seconds": first_batch_seconds,
                 "peak_memory_bytes": peak_memory_bytes(),
                 "step_ms": arguments.step_ms,
-                "busy": busy,
+                "busy_share": busy,
                 "rows": len(loader.data),
                 "batch_size": loader.batch_size,
                 "threads": loader.threads,
@@ -144,8 +144,8 @@ def _describe(facts: dict[str, Any]) -> str:
         ("first batch", f"{facts['first_batch_seconds']:.2f} s"),
         ("peak memory", f"{facts['peak_memory_bytes'] / 2**20:.0f} MiB"),
     ]
-    if facts["busy"] is not None:
-        rows.append(("model busy", f"{facts['busy']:.1%} with steps of {facts['step_ms']:g} ms"))
+    if facts["busy_share"] is not None:
+        rows.append(("model busy", f"{facts['busy_share']:.1%} with steps of {facts['step_ms']:g} ms"))
     rows.append(("verdict", facts["verdict"] or "none yet"))
     if facts["batches"] < _ENOUGH_BATCHES:
         rows.append(("batches timed", f"only {facts['batches']}, so all this is rough: give more --seconds"))

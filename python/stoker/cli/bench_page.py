@@ -66,12 +66,12 @@ def write(
 def _verdict(facts: dict[str, Any], stats: dict[str, Any]) -> html.Markup:
     said = f"Unhindered, the loader delivers {facts['samples_per_second']:,.1f} samples a second."
     status: html.Status = "neutral"
-    if facts["busy"] is None:
+    if facts["busy_share"] is None:
         said += " Give --step-ms to see whether a model would wait for it."
     else:
         status = "good" if stats["verdict"] == "model" else "bad"
         said += f" A model with steps of {facts['step_ms']:g} ms asks for {_demand(facts):,.1f},"
-        said += f" and waits for {1 - facts['busy']:.1%} of its time."
+        said += f" and waits for {1 - facts['busy_share']:.1%} of its time."
     for advice in facts["advice"][:1]:
         said += f" {advice['text']} Expect {advice['gain']:.1f} times the rate."
     return html.verdict(status, _HEADLINES.get(stats["verdict"], "The run was too short for a verdict"), said)
@@ -83,8 +83,8 @@ def _demand(facts: dict[str, Any]) -> float:
 
 def _tiles(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Samples a second", f"{facts['samples_per_second']:,.1f}"
-    if facts["busy"] is not None:
-        yield "Model busy", f"{facts['busy']:.1%}"
+    if facts["busy_share"] is not None:
+        yield "Model busy", f"{facts['busy_share']:.1%}"
     yield "CPU per sample", _ms(facts["cpu_ms_per_sample"] / 1000)
     yield "First batch", f"{facts['first_batch_seconds']:.2f} s"
     yield "Peak memory", f"{facts['peak_memory_bytes'] / 2**20:,.0f} MiB"

@@ -62,7 +62,7 @@ def run(arguments: argparse.Namespace) -> Outcome:
         "skipped": tally.skipped,
         "bytes": tally.bytes_copied,
         "seconds": seconds,
-        "failures": [{"path": failure.path, "reason": failure.reason} for failure in failures],
+        "errors": [{"path": failure.path, "reason": failure.reason} for failure in failures],
     }
     return Outcome(facts, text, failed=bool(failures))
 

@@ -79,7 +79,8 @@ def run(arguments: argparse.Namespace) -> Outcome:
         served, fetched, failures = serve(functools.partial(log, mounted))
     text = f"unmounted {facts['dir']}: served {byte_size(served)}, fetched {byte_size(fetched)}"
     text += f"; {counted(failures, 'request')} failed" if failures else ""
-    return Outcome({**facts, "bytes_served": served, "bytes_fetched": fetched, "failures": failures}, text)
+    counts = {"served_bytes": served, "fetched_bytes": fetched, "failed_requests": failures}
+    return Outcome(facts | counts, text)
 
 
 @contextlib.contextmanager

@@ -2,7 +2,10 @@
 
 import argparse
 import math
+import re
 from collections.abc import Callable
+
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _number(text: str, fits: Callable[[float], bool], wanted: str) -> float:
@@ -29,3 +32,10 @@ def share(text: str) -> float:
 
 def count(text: str) -> int:
     return int(_number(text, lambda number: 1 <= number < 1e9 and number % 1 == 0, "a whole number above 0"))
+
+
+def age(text: str) -> float:
+    """In seconds."""
+    if not (match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhd])", "0s" if text == "0" else text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 90s, 30m, 12h or 2d")
+    return float(match[1]) * _UNIT_SECONDS[match[2]]

@@ -11,12 +11,12 @@ from stoker import _core
 from stoker._arguments import byte_count
 from stoker._storage import Storage
 from stoker._wording import byte_size, counted
+from stoker.cli import values
 from stoker.cli.outcome import Outcome, UsageError
 from stoker.cli.progress import Progress
 from stoker.cli.stores import add_store_option, stopping_gently, storage_from
 
 _NODE_HELP = "a folder, or s3://BUCKET/PREFIX with an optional ?endpoint=URL&region=NAME&profile=NAME"
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _LOSSES_SHOWN = 20
 
 Facts = dict[str, Any]
@@ -54,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     gc = action("gc", _gc)
     gc.add_argument(
         "--older-than",
-        type=_age,
+        type=values.age,
         default="24h",
         metavar="AGE",
         help="after which an uncommitted write counts as abandoned, such as 30m or 2d (default: 24h)",
@@ -89,12 +89,6 @@ def _chunk_size(text: str) -> int:
         if 0 < (size := byte_count("size", int(text) if text.isdecimal() else text)) < 2**32:
             return size
     raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 256KiB")
-
-
-def _age(text: str) -> float:
-    if not (match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?)([smhd])", "0s" if text == "0" else text)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 90s, 30m, 12h or 2d")
-    return float(match[1]) * _UNIT_SECONDS[match[2]]
 
 
 @contextlib.contextmanager

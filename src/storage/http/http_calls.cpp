@@ -39,7 +39,7 @@ std::string server_of(const std::string& url) {
 }
 
 // The latest values of a measure.
-class Recent {
+class RecentValues {
  public:
   void add(double value) { values_[count_++ % values_.size()] = value; }
 
@@ -99,8 +99,8 @@ class Servers {
   static constexpr double kMaxSavedHedges = 16;
 
   struct Server {
-    Recent waits;
-    Recent byte_times;
+    RecentValues waits;
+    RecentValues byte_times;
     double hedges = kMaxSavedHedges;
   };
 

@@ -32,7 +32,7 @@ def readings(loader: sk.Loader, feed: Feed) -> Iterator[Facts]:
         yield {
             "time": now,
             "samples": samples,
-            "bytes": stats["bytes_read"],
+            "bytes": stats["read_bytes"],
             "cpu": times.user + times.system,
             "core_wait": sum(stage["core_wait_seconds"] for stage in stages.values()),
             "storage_wait": stages["storage"]["asleep_seconds"],

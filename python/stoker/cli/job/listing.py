@@ -60,7 +60,7 @@ def _row(entry: inventory.Entry, figures: dict[str, Any]) -> dict[str, Any]:
         "data_version": own.version,
         "bytes_per_second": own.bandwidth,
         "cache_bytes_per_pod": own.cache_bytes,
-        "busy": None,
+        "busy_share": None,
         "verdict": None,
         **figures,
     }
@@ -74,7 +74,7 @@ def _figures(url: str, namespace: str) -> dict[str, dict[str, Any]]:
     in_model = f'sum by (job) (rate({loop}{{{here},state="model"}}[5m]))'
     found: dict[str, dict[str, Any]] = collections.defaultdict(dict)
     for labels, share in _query(url, f"{in_model} / sum by (job) ({in_use})"):
-        found[labels.get("job", "")]["busy"] = share
+        found[labels.get("job", "")]["busy_share"] = share
     # All ranks wait for the slowest, and count that as their model's time: any other verdict comes first.
     verdicts = f"stoker_loader_verdict{{{here}}} == 1 and on (job, rank, loader) {in_use} > 0"
     counts = _query(url, f"count by (job, verdict) ({verdicts})")
@@ -114,7 +114,7 @@ def _table(rows: list[dict[str, Any]], has_figures: bool) -> str:
             row["data_version"],
             row["bytes_per_second"] and f"{byte_size(sum(row['bytes_per_second'].values()))}/s",
             row["cache_bytes_per_pod"] and byte_size(row["cache_bytes_per_pod"]),
-            *[row["busy"] is not None and f"{row['busy']:.0%}", row["verdict"]] * has_figures,
+            *[row["busy_share"] is not None and f"{row['busy_share']:.0%}", row["verdict"]] * has_figures,
             row["data"],
         ]
         lines.append([visible(cell) if cell else "-" for cell in cells])

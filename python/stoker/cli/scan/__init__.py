@@ -18,7 +18,7 @@ import stoker as sk
 from stoker._core import without_secrets
 from stoker._locations import absolute, local_path
 from stoker._media_names import MEDIA_NAME
-from stoker.cli import defaults, files, html, pipeline
+from stoker.cli import defaults, files, html, pipeline, values
 from stoker.cli.outcome import JobError, Outcome, UsageError
 from stoker.cli.progress import Progress
 from stoker.cli.scan import baseline, clean, page, sheets, text
@@ -40,9 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     html.add_argument(parser)
     add("--min-frames", type=int, default=16, metavar="N", help="a shorter video is too short (default: 16)")
     add("--min-seconds", type=float, default=0.0, metavar="S", help="the same, for videos and audio")
-    add(
-        "--max-age", type=float, default=7.0, metavar="DAYS", help="unchanged data is then stale (default: 7)"
-    )
+    add("--max-age", type=values.age, default="7d", metavar="AGE", help="of unchanged data (default: 7d)")
     add(
         "--ignore",
         action="append",
@@ -50,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="WHAT",
         help=f"any of {', '.join([*PROBLEMS, *baseline.CHANGES])}; or one subject, as in drift:bytes",
     )
-    add("--column", metavar="NAME", help="the column of media (default: path, or one named for media)")
+    add("--media", metavar="COLUMN", help="the column of media (default: path, or one named for media)")
     add("--start", metavar="NAME", help="the column of seconds at which the rows' windows begin")
     add("--root", metavar="FOLDER", help="what the relative paths of SOURCE and OTHER resolve against")
     add("--format", metavar="NAME", help="what they are, as in stoker.open")
@@ -103,7 +101,7 @@ def _checked(arguments: argparse.Namespace) -> list[str]:
     """Returns what is to be ignored."""
     if not arguments.source or arguments.against == "":
         raise UsageError("SOURCE and OTHER may not be empty")
-    for option, least in (("min_frames", 0), ("min_seconds", 0), ("max_age", 0), ("threads", 1)):
+    for option, least in (("min_frames", 0), ("min_seconds", 0), ("threads", 1)):
         value = getattr(arguments, option)
         if value is not None and (value < least or value >= 2**31 or math.isnan(value)):
             raise UsageError(f"--{option.replace('_', '-')} must be from {least} to 2e9, not {value}")
@@ -168,10 +166,10 @@ def _open(source: str, arguments: argparse.Namespace, start: str | None = None) 
     if not len(data):
         raise JobError(f"{without_secrets(source)}: has no rows")
     try:
-        column = arguments.column or (read[0].column if read else defaults.media_column(data, source))
+        column = arguments.media or (read[0].column if read else defaults.media_column(data, source))
     except JobError:
         raise UsageError(
-            f"{without_secrets(source)}: say with --column which of {data.columns} holds the media"
+            f"{without_secrets(source)}: say with --media which of {data.columns} holds the media"
         ) from None
     of_column = [getattr(field, "start", None) for field in read if field.column.lower() == column.lower()]
     starts = (column_named(data, each.name.lower()) for each in of_column if isinstance(each, sk.Col))

@@ -117,11 +117,11 @@ def compare(
     new: Report,
     numbers: Mapping[tuple[str, str], NDArray[Any]],
     ignored: Collection[str],
-    max_age_days: float,
+    max_age_seconds: float,
 ) -> dict[str, Any]:
     """`numbers` is the new report's `Profile.numbers`."""
     tests = _Drift(old, new, numbers)
-    found = [*_schema_changes(old, new), *tests.changes, *_staleness(old, new, max_age_days)]
+    found = [*_schema_changes(old, new), *tests.changes, *_staleness(old, new, max_age_seconds / 86400)]
     return {
         "source": old["source"],
         "time": old["time"],
