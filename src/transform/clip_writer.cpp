@@ -101,6 +101,8 @@ KernelPlan plan_kernel(const PictureFormat& format, Orientation orientation, con
   plan.only_encodes = format.colour.model == ColourModel::kRgb && format.colour.full_range &&
                       format.colour.bit_depth == 8 && orientation == Orientation{} && !geometry.has_steps() &&
                       geometry.size() == format.size;
+  plan.only_doubles_chroma = format.colour.model == ColourModel::kYuv && format.chroma_shift_x == 1 &&
+                             !plan.transpose && is_crop(plan.luma.horizontal.taps);
   plan.matrix = colour_matrix(format.colour);
   plan.fixed_matrix = fixed_point(plan.matrix);
   plan.encoding = encoding_of(output);

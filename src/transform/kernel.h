@@ -69,6 +69,8 @@ struct KernelPlan {
   bool transpose = false;
   /// The picture's samples are the output's levels, each in its place.
   bool only_encodes = false;
+  /// Its rows are at most cropped, and have a chroma sample for two pixels, as in a video at its own size.
+  bool only_doubles_chroma = false;
   Size output_size;
   ColourMatrix<float> matrix;
   /// `black` with 5 fractional bits, `gain` with 14 and the rest with 13.

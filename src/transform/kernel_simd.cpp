@@ -139,27 +139,30 @@ struct Columns {
   int stride;
 };
 
+template <typename Sample>
+HWY_INLINE void filter_row_down(const AxisFilter& vertical, const Plane& plane, Columns columns,
+                                int bit_depth, int row, std::int16_t* HWY_RESTRICT to) {
+  const int taps = vertical.taps.width;
+  const std::ptrdiff_t stride = plane.stride_bytes;
+  const std::uint8_t* from = plane.data + vertical.taps.first[row] * stride + columns.begin * sizeof(Sample);
+  const std::int32_t* weights = &vertical.weight_pairs[row * taps];
+  int x = 0;
+  for (; x + 4 * kLanes <= columns.count; x += 4 * kLanes) {
+    filter_down_at<Sample, 4>(from + x * sizeof(Sample), stride, weights, taps, bit_depth, to + x);
+  }
+  for (; x < columns.count; x += kLanes) {
+    const int at = std::min(x, columns.count - kLanes);  // The last vector overlaps, and never overreads.
+    filter_down_at<Sample, 1>(from + at * sizeof(Sample), stride, weights, taps, bit_depth, to + at);
+  }
+}
+
 // Leaves a vector for each input column in `transposed`, whose lanes are output rows from `top` on.
 template <typename Sample>
 HWY_NOINLINE void filter_down(const AxisFilter& vertical, const Plane& plane, Columns columns, int bit_depth,
                               int top, int rows, std::int16_t* HWY_RESTRICT strip,
                               std::int16_t* HWY_RESTRICT transposed) {
-  const int taps = vertical.taps.width;
-  const std::ptrdiff_t stride = plane.stride_bytes;
-  for (int row = 0; row < rows; ++row) {
-    const std::uint8_t* from =
-        plane.data + vertical.taps.first[top + row] * stride + columns.begin * sizeof(Sample);
-    const std::int32_t* weights = &vertical.weight_pairs[(top + row) * taps];
-    std::int16_t* to = strip + row * columns.stride;
-    int x = 0;
-    for (; x + 4 * kLanes <= columns.count; x += 4 * kLanes) {
-      filter_down_at<Sample, 4>(from + x * sizeof(Sample), stride, weights, taps, bit_depth, to + x);
-    }
-    for (; x < columns.count; x += kLanes) {
-      const int at = std::min(x, columns.count - kLanes);  // The last vector overlaps, and never overreads.
-      filter_down_at<Sample, 1>(from + at * sizeof(Sample), stride, weights, taps, bit_depth, to + at);
-    }
-  }
+  for (int row = 0; row < rows; ++row)
+    filter_row_down<Sample>(vertical, plane, columns, bit_depth, top + row, strip + row * columns.stride);
   for (int x = 0; x < columns.count; x += kBlock) {
     Vector square[kBlock];
     for (int i = 0; i < kBlock; ++i)
@@ -198,12 +201,16 @@ HWY_INLINE Vector twice(Vector value) { return hn::SaturatedAdd(value, value); }
 // Columns are finished this many at a time, which keeps them in the first-level cache.
 constexpr int kChunk = 64;
 struct alignas(64) Chunk {
-  std::int16_t planes[3][kChunk * kLanes];
+  static constexpr std::ptrdiff_t kStep = kChunk * kLanes;
+  std::int16_t* plane(int number) { return words + number * kStep; }
+
+  std::int16_t words[3 * kStep];
 };
 
-// Replaces each plane's samples with a channel's levels.
+// Replaces `count` vectors of each plane's samples with a channel's levels. The planes are `step` apart.
 template <ColourModel kModel>
-HWY_NOINLINE void to_rgb(const ColourMatrix<std::int16_t>& matrix, int count, Chunk& chunk) {
+HWY_NOINLINE void to_rgb(const ColourMatrix<std::int16_t>& matrix, int count, std::int16_t* planes,
+                         std::ptrdiff_t step) {
   const Vector black = hn::Set(kWords, matrix.black);
   const Vector gain = hn::Set(kWords, matrix.gain);
   const Vector grey = hn::Set(kWords, 128 << 5);
@@ -213,24 +220,24 @@ HWY_NOINLINE void to_rgb(const ColourMatrix<std::int16_t>& matrix, int count, Ch
   const Vector blue_u = hn::Set(kWords, matrix.blue_u);
   for (std::ptrdiff_t at = 0; at < count * kLanes; at += kLanes) {
     const Vector luma =
-        hn::MulFixedPoint15(twice(hn::SaturatedSub(hn::Load(kWords, chunk.planes[0] + at), black)), gain);
+        hn::MulFixedPoint15(twice(hn::SaturatedSub(hn::Load(kWords, planes + at), black)), gain);
     Vector rgb[3] = {luma, luma, luma};
     if constexpr (kModel == ColourModel::kYuv) {
-      const Vector u = twice(twice(hn::SaturatedSub(hn::Load(kWords, chunk.planes[1] + at), grey)));
-      const Vector v = twice(twice(hn::SaturatedSub(hn::Load(kWords, chunk.planes[2] + at), grey)));
+      const Vector u = twice(twice(hn::SaturatedSub(hn::Load(kWords, planes + step + at), grey)));
+      const Vector v = twice(twice(hn::SaturatedSub(hn::Load(kWords, planes + 2 * step + at), grey)));
       rgb[0] = weighted_sum(luma, v, red_v);
       rgb[1] = weighted_sum(weighted_sum(luma, u, green_u), v, green_v);
       rgb[2] = weighted_sum(luma, u, blue_u);
     } else if constexpr (kModel == ColourModel::kRgb) {
       for (int c = 1; c < 3; ++c) {
-        rgb[c] =
-            hn::MulFixedPoint15(twice(hn::SaturatedSub(hn::Load(kWords, chunk.planes[c] + at), black)), gain);
+        rgb[c] = hn::MulFixedPoint15(twice(hn::SaturatedSub(hn::Load(kWords, planes + c * step + at), black)),
+                                     gain);
       }
     }
     for (int c = 0; c < 3; ++c) {
       const Vector level = hn::MulFixedPoint15(rgb[c], hn::Set(kWords, 1 << 10));
       hn::Store(hn::Min(hn::Max(level, hn::Zero(kWords)), hn::Set(kWords, 255)), kWords,
-                chunk.planes[c] + at);
+                planes + c * step + at);
     }
   }
 }
@@ -361,15 +368,15 @@ void finish_strip(const KernelPlan& plan, const Strip& strip, int top, const Lev
     for (int p = 0; p < plan.plane_count(); ++p) {
       const AxisFilter& filter = plan.filter(p).horizontal;
       const auto across = unrolled_filter_across(filter.taps.width, std::make_integer_sequence<int, 14>());
-      across(filter, strip.transposed[p], strip.columns[p].begin, left, count, chunk.planes[p]);
+      across(filter, strip.transposed[p], strip.columns[p].begin, left, count, chunk.plane(p));
     }
-    convert(plan.fixed_matrix, count, chunk);
+    convert(plan.fixed_matrix, count, chunk.words, Chunk::kStep);
     for (int c = 0; c < 3; ++c) {
       std::int16_t* channel = image.data + c * image.channel_step;
-      if (!plan.transpose) transpose_back(chunk.planes[c], count, channel + left, image.stride);
+      if (!plan.transpose) transpose_back(chunk.plane(c), count, channel + left, image.stride);
       // Otherwise these columns already are the output's rows.
       for (int x = 0; plan.transpose && x < count; ++x) {
-        hn::StoreU(hn::Load(kWords, chunk.planes[c] + x * kLanes), kWords,
+        hn::StoreU(hn::Load(kWords, chunk.plane(c) + x * kLanes), kWords,
                    channel + (left + x) * image.stride + top);
       }
     }
@@ -400,11 +407,60 @@ void encode_levels(const KernelPlan& plan, const Picture& picture, const FrameSl
   if (plan.encoding.streaming) hwy::FlushStream();
 }
 
+constexpr std::int16_t kQuarterWeight = 1 << 12;
+
+// What chroma_taps() does to `count` samples, as if they were a whole row. The two ends are right only if
+// they are the picture's, and otherwise not wanted.
+HWY_INLINE void double_row(const std::int16_t* from, int count, std::int16_t* HWY_RESTRICT to) {
+  const Vector far = hn::Set(kWords, kQuarterWeight);
+  const Vector near = hn::Set(kWords, 3 * kQuarterWeight);
+  for (std::ptrdiff_t x = 0; x < count; x += kLanes) {
+    const Vector left = hn::LoadU(kWords, from + x);
+    const Vector right = hn::LoadU(kWords, from + x + 1);
+    hn::StoreInterleaved2(weighted_sum(hn::MulFixedPoint15(left, near), right, far),
+                          weighted_sum(hn::MulFixedPoint15(left, far), right, near), kWords, to + 2 * x + 1);
+  }
+  to[0] = static_cast<std::int16_t>(pixel::multiply(from[0], 4 * kQuarterWeight));
+  to[2 * count - 1] = static_cast<std::int16_t>(pixel::multiply(from[count - 1], 4 * kQuarterWeight));
+}
+
+// With no resampling along the rows, nothing needs to be transposed.
+template <typename Sample>
+void convert_rows(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot) {
+  const Columns luma(plan.luma.horizontal);
+  const Columns chroma(plan.chroma.horizontal);
+  const int left = plan.luma.horizontal.begin;
+  const int vectors = round_up(plan.output_size.width, kLanes) / kLanes;
+  const std::ptrdiff_t stride = 2 * chroma.stride + 2 * kLanes;
+  std::int16_t* filtered = scratch_words(5 * stride);
+  std::int16_t* doubled = filtered + stride;
+  const LevelImage image{doubled + stride, stride, stride};
+  const int bit_depth = plan.format.colour.bit_depth;
+  for (int row = 0; row < plan.output_size.height; ++row) {
+    filter_row_down<Sample>(plan.luma.vertical, picture.planes[0], luma, bit_depth, row, filtered);
+    for (int x = 0; x < vectors * kLanes; x += kLanes) {
+      const Vector samples = hn::LoadU(kWords, filtered + (left - luma.begin) + x);
+      hn::Store(hn::MulFixedPoint15(samples, hn::Set(kWords, 4 * kQuarterWeight)), kWords, image.data + x);
+    }
+    for (int p = 1; p < 3; ++p) {
+      filter_row_down<Sample>(plan.chroma.vertical, picture.planes[p], chroma, bit_depth, row, filtered);
+      double_row(filtered, chroma.count, doubled);
+      std::copy_n(doubled + (left - 2 * chroma.begin), plan.output_size.width, image.data + p * stride);
+    }
+    to_rgb<ColourModel::kYuv>(plan.fixed_matrix, vectors, image.data, stride);
+    store_rows(plan, image, row, 1, slot);
+  }
+  if (plan.encoding.streaming) hwy::FlushStream();
+}
+
 }  // namespace
 
 void run_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot& slot) {
   if (plan.chroma.horizontal.taps.input_size < kLanes) return scalar_kernel(plan, picture, slot);
   if (plan.only_encodes) return encode_levels(plan, picture, slot);
+  const int bit_depth = plan.format.colour.bit_depth;
+  if (plan.only_doubles_chroma)
+    return (bit_depth == 8 ? convert_rows<std::uint8_t> : convert_rows<std::uint16_t>)(plan, picture, slot);
 
   const Columns luma(plan.luma.horizontal);
   const Columns chroma(plan.chroma.horizontal);
@@ -418,7 +474,6 @@ void run_kernel(const KernelPlan& plan, const Picture& picture, const FrameSlot&
                     &chunk};
   const LevelImage image{scratch + 4 * strip_words, image_stride, image_rows * image_stride};
 
-  const int bit_depth = plan.format.colour.bit_depth;
   const auto down = bit_depth == 8 ? filter_down<std::uint8_t> : filter_down<std::uint16_t>;
   const int height = plan.luma.vertical.taps.output_size();
   for (int top = 0; top < height; top += kLanes) {

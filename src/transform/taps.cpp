@@ -121,11 +121,6 @@ Taps picking_taps(int input_size, int output_size, Pick pick) {
   return taps;
 }
 
-bool is_crop(const Taps& taps) {
-  const auto jumps = [](int one, int next) { return next != one + 1; };
-  return taps.width == 1 && std::ranges::adjacent_find(taps.first, jumps) == taps.first.end();
-}
-
 Taps after_crop(const Taps& crop, Taps taps) {
   taps.input_size = crop.input_size;
   for (int& first : taps.first) first += crop.first[0];
@@ -185,6 +180,11 @@ Taps chroma_taps(int full_size, int shift) {
     taps.weights[2 * i] = 1 - taps.weights[2 * i + 1];
   }
   return taps;
+}
+
+bool is_crop(const Taps& taps) {
+  const auto jumps = [](int one, int next) { return next != one + 1; };
+  return taps.width == 1 && std::ranges::adjacent_find(taps.first, jumps) == taps.first.end();
 }
 
 Taps compose(const Taps& before, const Taps& after) {

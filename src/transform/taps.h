@@ -28,6 +28,9 @@ Taps resize_part_taps(int input_size, double from, double length, int output_siz
 /// Interpolates a plane that has one sample for every 2^shift up to `full_size`.
 Taps chroma_taps(int full_size, int shift);
 
+/// Whether each output is the next input.
+bool is_crop(const Taps& taps);
+
 /// `before`, then `after`.
 Taps compose(const Taps& before, const Taps& after);
 

@@ -33,6 +33,11 @@ struct Case {
     if (pick({true, true, false}))
       ops.emplace_back(RandomResizedCrop{.size = size, .resampling = resampling});
     Geometry geometry(orientation.upright(format.size));
+    if (ops.size() == 1 && pick({true, false})) {
+      const auto part = [&](int whole) { return 1 + static_cast<int>(random.below(whole)); };
+      const Size whole = geometry.size();
+      ops.emplace_back(Crop{{part(whole.height), part(whole.width)}, Position::kRandom});
+    }
     for (std::size_t i = 0; i < ops.size(); ++i) apply_op(geometry, ops[i], Key(seed).with(i), "");
     OutputFormat output{.dtype = pick({DType::kUint8, DType::kFloat32, DType::kFloat16, DType::kBFloat16})};
     if (!extreme) output.dtype = DType::kUint8;
@@ -83,10 +88,14 @@ struct Case {
 
 void check_current_target() {
   std::cout << "Checking " << simd_target_name() << "\n";
-  for (int seed = 0; seed < 1500; ++seed) {
+  int unscaled = 0;
+  for (int seed = 0; seed < 6000; ++seed) {
     const Case test(seed, /*extreme=*/true);
+    if (seed >= 1500 && !test.plan.only_doubles_chroma) continue;
+    unscaled += test.plan.only_doubles_chroma ? 1 : 0;
     ASSERT_TRUE(test.run(simd_kernel) == test.run(scalar_kernel)) << simd_target_name() << ", seed " << seed;
   }
+  EXPECT_GT(unscaled, 100);
 }
 
 TEST(Kernel, EverySimdTargetMatchesTheScalarTwinExactly) {

@@ -99,6 +99,10 @@ def flags(parser=None, name="stoker"):
             yield from (f"{name} {flag} {choice}" for choice in action.choices or ())
 
 
+def spark_program_flags():
+    return [f"prepare.py {flag}" for flag in re.findall(r'add\("(--[\w-]+)', _SPARK_PROGRAM)]
+
+
 def pipeline_keys(schema=None, name="top"):
     schema = sk.pipeline_schema() if schema is None else schema
     for keyword, part in schema.items() if isinstance(schema, dict) else enumerate(schema):
@@ -240,10 +244,7 @@ def surface():
         list(loader)
         groups = {
             "python": python_names(),
-            "command": [
-                *flags(),
-                *(f"prepare.py {flag}" for flag in re.findall(r'add\("(--[\w-]+)', _SPARK_PROGRAM)),
-            ],
+            "command": [*flags(), *spark_program_flags()],
             "pipeline": pipeline_keys(),
             "variable": variables(),
             "kubernetes": re.findall(r'"(stoker/[\w-]+)"', inspect.getsource(declared)),
