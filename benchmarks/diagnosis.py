@@ -222,20 +222,23 @@ def train_epochs(data: sk.Dataset, warm_up: int, timed: int, **options: Any) -> 
 
 
 def look_ahead(workloads: Path) -> None:
-    def one(source: str, rows: int, scratch: str) -> None:
+    def one(source: Path, rows: int, scratch: str) -> None:
         def ahead(advised: dict[str, int]) -> Run:
             with tempfile.TemporaryDirectory() as folder:
                 epochs = advised["epochs"]
                 return train_epochs(data, 1, epochs, cache=sk.Cache(folder, advised["size"], epochs))
 
-        files = sorted((workloads / source).iterdir())
+        files = sorted(source.iterdir())
         data = sk.open([shutil.copy(files[row % len(files)], f"{scratch}/{row}.mp4") for row in range(rows)])
         data.probe()
-        compare(source, "look_ahead", lambda: train_epochs(data, 0, 1), ahead)
+        compare(source.name, "look_ahead", lambda: train_epochs(data, 0, 1), ahead)
 
-    for source, rows in (("320p", 48), ("720p", 24), ("short-gop", 48)):
-        with tempfile.TemporaryDirectory() as scratch:
-            one(source, rows, scratch)
+    with tempfile.TemporaryDirectory() as scratch:
+        (plain := Path(scratch, "no B-frames")).mkdir()
+        for file in (workloads / "320p").iterdir():
+            subprocess.run(["ffmpeg", "-v", "error", "-i", file, "-bf", "0", plain / file.name], check=True)
+        for source in (workloads / "320p", workloads / "720p", workloads / "short-gop", plain):
+            one(source, 24 if source.name == "720p" else 48, scratch)
 
 
 def profiled(source: str, trace: str) -> None:

@@ -436,7 +436,7 @@ def test_clips_that_get_no_room_are_not_fetched(s3, tmp_path):
 
 @pytest.mark.parametrize(("model_seconds", "epochs"), [(0, 8), (0.045, 4), (0.07, 2)])
 def test_the_advice_asks_for_no_more_epochs_than_the_model_can_use(model_seconds, epochs):
-    # A clip needs half of the pictures, so 2, 4 and 8 epochs leave 75%, 47% and 25% of the decoding.
+    # A clip needs half of the pictures, so 2, 4 and 8 epochs leave 65%, 35% and 18% of the decoding.
     pictures = {"decoded_pixels": 150, "source_pixels": 1, "foreseeable_frames": 300}
     workload = SimpleNamespace(**pictures, foreseeable_bytes=1e6, fetch_seconds=0)
     decode = {"cpu_seconds_per_sample": 0.1, "asleep_seconds_per_sample": 0}
