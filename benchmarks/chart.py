@@ -12,8 +12,9 @@ BLUE, GREY = "#2a6fbb", "#777777"
 
 
 def draw_ratios(axes: Axes, ratios: dict[str, float]) -> None:
-    bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=BLUE)
-    axes.bar_label(bars, [f"{ratio:.3g}" for ratio in ratios.values()], padding=3)
+    axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=BLUE)
+    for row, ratio in enumerate(ratios.values()):
+        axes.text(1.04 * max(ratio, 1), row, f"{ratio:.{2 if ratio < 10 else 1}f}", va="center")
     axes.axvline(1, color=GREY)
     axes.set(
         xscale="log", xlim=(0.8, 2 * max(ratios.values())), title="The best peer's CPU time over Stoker's"
