@@ -125,6 +125,8 @@ class Loader {
   std::int64_t epoch() const;
   /// Begins that epoch. For the current one, keeps the position.
   void set_epoch(std::int64_t epoch);
+  /// Goes back to the start of the current epoch.
+  void rewind();
   /// Steps in the whole of the current epoch.
   std::int64_t steps() const;
 

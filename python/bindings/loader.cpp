@@ -185,6 +185,7 @@ void bind_loader(nb::module_& module) {
              return batch_to_python(*batch, framework);
            })
       .def("skip_finished_epoch", call<&Loader::skip_finished_epoch>)
+      .def("rewind", call<&Loader::rewind>)
       .def("epoch", call<&Loader::epoch>)
       .def("set_epoch", call<&Loader::set_epoch, std::int64_t>)
       .def("steps", call<&Loader::steps>)

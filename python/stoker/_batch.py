@@ -84,7 +84,7 @@ def info_of(infos: Mapping[str, Any], field: str) -> Any:
     return infos[field]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class BatchInfo:
     """Where a batch's samples came from. `info[field]` is a `ClipInfo`, an `AudioClipInfo` or a `TensorInfo`.
 
@@ -103,6 +103,14 @@ class BatchInfo:
 
     def __getitem__(self, field: str) -> Any:
         return info_of(self._fields, field)
+
+    def __repr__(self) -> str:
+        facts = [f"rows {self.rows.tolist()}"]
+        marks = {"duplicate": self.duplicate, "replaced": self.replaced}
+        facts += [f"{np.count_nonzero(marked)} {name}" for name, marked in marks.items() if marked.any()]
+        facts += [f"bucket {self.bucket}"] if self.bucket else []
+        facts += [f"info[{name!r}] is a {type(own).__name__}" for name, own in self._fields.items()]
+        return f"<stoker.BatchInfo of {', '.join(facts)}>"
 
 
 def _moved(value: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:

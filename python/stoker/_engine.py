@@ -48,6 +48,9 @@ class Engine:
     def set_epoch(self, epoch: int) -> None:
         self.native.set_epoch(epoch)
 
+    def rewind(self) -> None:
+        self.native.rewind()
+
     def state(self) -> str:
         return self.native.state()
 

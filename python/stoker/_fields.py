@@ -125,6 +125,8 @@ class Video(MediaField):
         super().__post_init__()
 
     def _native(self, numbers: Numbers) -> _core.Video:
+        if isinstance(self.column, Frames):
+            raise TypeError(f'Video: the column comes first, as in Video("path", {self.column!r})')
         frames: Any = At(self.frames) if varies(self.frames) else self.frames  # type: ignore[arg-type]
         if not isinstance(frames, Frames) and (frames is not None or self.like is None):
             raise TypeError(

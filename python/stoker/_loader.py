@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, Literal, NoReturn
@@ -40,8 +41,8 @@ def _plain(value: Any) -> Any:
 class Loader:
     """Turns a dataset's rows into batches, ahead of the caller and on threads of its own.
 
-    Iterating gives one epoch. After a `break`, the next iteration goes on from there. The order and every
-    random choice depend on the seed, and never on the number of threads.
+    Iterating gives one epoch. After a `break`, the next iteration goes on from there, unless you `rewind`.
+    The order and every random choice depend on the seed, and never on the number of threads.
 
     Args:
         data: From `stoker.open`. If it follows its source, each epoch takes the newest version.
@@ -125,6 +126,7 @@ class Loader:
         self._driver = (
             Follower(data, make_engine, fields, order, options) if data.follows else make_engine(data)
         )
+        self._is_just_resumed = False
 
     @property
     def _engine(self) -> Engine:
@@ -190,6 +192,10 @@ class Loader:
         """Begins that epoch. For the current one it keeps the position, and so does not undo a resume."""
         self._driver.set_epoch(whole("epoch", epoch, INT64))
 
+    def rewind(self) -> None:
+        """Goes back to the start of the current epoch, as after a look at the first batch."""
+        self._driver.rewind()
+
     def __repr__(self) -> str:
         # It asks nothing of the engine, whose calls wait while another thread is in `next`.
         facts = [f"batch_size={self.batch_size}"]
@@ -205,6 +211,9 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         self._driver.begin_iteration()
+        step = self.batch_size * self.world_size
+        if self._options.drop_last and 0 < len(self.data) < step and len(self) == 0:
+            warnings.warn(f"with drop_last=True, {len(self.data)} rows make no step of {step}", stacklevel=2)
         return _Epoch(self)
 
     def state_dict(self) -> dict[str, Any]:
@@ -223,6 +232,7 @@ class Loader:
         if not isinstance(state, Mapping):
             raise TypeError(f"a state is the dict that state_dict() gave, not {type(state).__name__}")
         self._driver.load_state(json.dumps(state, default=_plain))
+        self._is_just_resumed = True
 
     def stats(self, last: float | None = None) -> dict[str, Any]:
         """Who waited for whom, and what each stage cost, as plain JSON. docs/diagnosis.md lists the keys.
@@ -283,9 +293,11 @@ class _EpochSetter:
         self._loader = loader
 
     def set_epoch(self, epoch: int) -> None:
-        """Only goes forwards, since a validation loader is told the same epoch before each of its passes."""
+        """A validation loader is told the same epoch before each pass, also after one that was cut short."""
         if epoch > self._loader.epoch:
             self._loader.set_epoch(epoch)
+        elif not self._loader._is_just_resumed:
+            self._loader.rewind()
 
 
 class _Epoch(Iterator[Batch]):
@@ -301,5 +313,6 @@ class _Epoch(Iterator[Batch]):
             self._loader = None
             raise StopIteration
         batch: Batch = loader._engine.batches.batch_of(parts)
+        loader._is_just_resumed = False
         loader._monitor.note_handover()
         return batch

@@ -71,15 +71,16 @@ Array room_for(const Cells& cells, Collate how, const std::string& field, const 
       }
       const bool paddable = array.dtype == room.dtype && array.shape.size() == room.shape.size();
       if (!paddable || (how == Collate::kStack && array.shape != room.shape)) {
-        throw std::invalid_argument(fmt::format(
-            "field '{}' has different {} in one batch: {} from {} and {} from {}; {}", field,
-            array.dtype == room.dtype ? "shapes" : "dtypes", how_it_differs(*first, array),
-            origin(first_place.first, first_place.second), how_it_differs(array, *first),
-            origin(sample, item),
-            paddable
-                ? "give them one size (with Resize, Crop or duration), batch alike ones with Buckets, or "
-                  "pass collate='pad' or 'list'"
-                : "batch alike ones with Buckets, or pass collate='list'"));
+        throw std::invalid_argument(
+            fmt::format("field '{}' has different {} in one batch: {} from {} and {} from {}; {}", field,
+                        array.dtype == room.dtype ? "shapes" : "dtypes", how_it_differs(*first, array),
+                        origin(first_place.first, first_place.second), how_it_differs(array, *first),
+                        origin(sample, item),
+                        paddable ? "give them one size (with a Crop, a Resize to a height and width, or a "
+                                   "duration), batch alike "
+                                   "ones with Buckets, or "
+                                   "pass collate='pad' or 'list'"
+                                 : "batch alike ones with Buckets, or pass collate='list'"));
       }
       for (std::size_t axis = 0; axis < room.shape.size(); ++axis) {
         room.shape[axis] = std::max(room.shape[axis], array.shape[axis]);

@@ -153,6 +153,11 @@ class Loader::Impl {
     asked_for_epoch_ = true;
   }
 
+  void rewind() {
+    const std::lock_guard turn(turns());
+    if (!delivered_.progress.empty()) restart_at({delivered_.epoch}, {});
+  }
+
   std::int64_t steps() {
     const std::lock_guard turn(turns());
     return order_of(delivered_.epoch).step_count();
@@ -469,6 +474,7 @@ std::optional<Batch> Loader::next() { return impl_->usable().next(); }
 void Loader::skip_finished_epoch() { impl_->usable().skip_finished_epoch(); }
 std::int64_t Loader::epoch() const { return impl_->usable().epoch(); }
 void Loader::set_epoch(std::int64_t epoch) { impl_->usable().set_epoch(epoch); }
+void Loader::rewind() { impl_->usable().rewind(); }
 std::int64_t Loader::steps() const { return impl_->usable().steps(); }
 std::string Loader::state() const { return impl_->usable().state(); }
 void Loader::load_state(std::string_view json) { impl_->usable().load_state(json); }

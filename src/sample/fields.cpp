@@ -176,6 +176,8 @@ void validate(const OutputFormat& output) {
           "mean and std need a float dtype, such as dtype='float32'");
   for (int c = 0; c < 3; ++c) {
     require(std::isfinite(output.mean[c]), "mean must be finite, not {}", output.mean[c]);
+    require(output.mean[c] <= 1,
+            "mean is on the scale 0 to 1, so it cannot be {}; divide mean and std by 255", output.mean[c]);
     require(std::isfinite(output.std[c]) && output.std[c] > 0, "std must be above 0, not {}", output.std[c]);
   }
 }

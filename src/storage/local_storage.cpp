@@ -13,6 +13,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/text.h"
 #include "stoker/interrupt.h"
 #include "storage/backends.h"
 #include "storage/local_file.h"
@@ -45,6 +46,10 @@ Descriptor open_or_make_folder(const fs::path& folder, const std::string& path) 
   };
   if (Descriptor opened = open()) return opened;
   if (errno != ENOENT || folder.empty()) fail(path, "written");
+  // pathlib and its like make one slash of a URL's two.
+  const std::string name = folder.filename();
+  if (is_one_of(name, {"s3:", "s3a:", "s3n:", "gs:", "volume:", "file:"}))
+    throw StorageError(fmt::format("{}: looks like a URL that has lost a slash; write {}//", path, name));
   const Descriptor parent = open_or_make_folder(folder.parent_path(), path);
   if (::mkdir(folder.c_str(), 0777) != 0 && errno != EEXIST) fail(path, "written");
   ::fsync(parent.get());

@@ -187,6 +187,12 @@ def test_preview_gives_each_video_field_a_row_and_thins_long_clips(folder):
     assert Image.open("preview.png").size == (4096, HEIGHT + 32 + 3 * GAP)
 
 
+def test_preview_points_out_padding(folder):
+    pipeline = write_pipeline(folder, f"{{'v': sk.Video('path', sk.Clip({FRAMES + 3}))}}")
+    assert facts_of("preview", pipeline, "--samples", 1)["clips"][0]["padded"] == 3
+    assert f"frames 0 to {FRAMES - 1}, padded by 3" in stoker("preview", pipeline).stdout
+
+
 def test_preview_lists_a_file_whose_name_is_not_utf8(folder):
     os.mkdir("videos")
     shutil.copy(folder / "0.mp4", b"videos/caf\xe9.mp4")
@@ -201,7 +207,7 @@ def test_bad_data_fails_in_one_line(verb, folder, tmp_path):
     (tmp_path / "videos").mkdir()
     assert_fails(stoker(verb, "videos"), 1, "videos")
     (tmp_path / "videos/broken.mp4").write_text("not a video")
-    assert_fails(stoker(verb, "videos"), 1, "broken.mp4")
+    assert_fails(stoker(verb, "videos"), 1, "broken.mp4", "stoker scan SOURCE --clean")
     no_full_batch = write_pipeline(
         folder, "{'v': sk.Video('path', sk.Clip(2))}", "batch_size=4, drop_last=True"
     )

@@ -11,6 +11,7 @@ import fsspec
 import pytest
 from fault_proxy import FaultProxy, Reply
 
+import stoker as sk
 from stoker.cli import main
 
 FILES = {
@@ -105,6 +106,15 @@ def test_a_key_cannot_lead_out_of_the_destination(cp, s3, tmp_path):
         facts = cp(source, tmp_path / "out/to", "--source-option", f"endpoint={proxy.endpoint}", status=1)
     assert "'..'" in facts["errors"][0]["reason"]
     assert content(tmp_path / "out") == {"to/fine": b"2"}
+
+
+def test_a_url_that_has_lost_a_slash_makes_no_folder(cp, numbered, tmp_path, monkeypatch):
+    fill(tmp_path / "from", SMALL)
+    monkeypatch.chdir(tmp_path)
+    assert "write s3://" in cp("from", "s3:/bucket/to", status=1)
+    with pytest.raises(sk.StorageError, match="write s3://"):
+        sk.pack(numbered[0].parent, "s3:/bucket/pack", as_="copy")
+    assert [path.name for path in tmp_path.iterdir()] == ["from"]
 
 
 def test_wrong_usage_and_missing_sources(cp, tmp_path):

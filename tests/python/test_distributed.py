@@ -208,7 +208,7 @@ def test_lightning_saves_and_restores_the_loader(tmp_path, saved_at):
     assert whole == [(epoch, rows) for epoch in range(3) for rows in ids(plain)]
     step = 5 if saved_at == "epoch_end" else int(saved_at.removeprefix("step="))
     assert fit([], tmp_path / f"step={step}.ckpt") == whole[step:]
-    assert fit([], val_check_interval=2, num_sanity_val_steps=0) == [0, 1, 2] * 6
+    assert fit([], val_check_interval=2, num_sanity_val_steps=2) == [0, 1] + [0, 1, 2] * 6
 
 
 @pytest.mark.slow

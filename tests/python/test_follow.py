@@ -116,6 +116,14 @@ def test_len_holds_for_the_epoch_that_it_was_asked_about(table):
     assert (len(seen(loader)), len(seen(loader))) == (6, 8)
 
 
+def test_a_rewound_epoch_takes_the_newest_version(table):
+    loader = following(table)
+    next(iter(loader))
+    table.append(2)
+    loader.rewind()
+    assert (loader.epoch, seen(loader)) == (0, list(range(8)))
+
+
 def test_break_and_set_epoch(table):
     loader = following(table)
     assert seen(itertools.islice(loader, 1)) == [0, 1]

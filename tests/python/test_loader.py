@@ -155,3 +155,19 @@ def test_a_closed_loader_says_so(data):
 def test_wrong_arguments(data, fields, options, error, message):
     with pytest.raises(error, match=message):
         sk.Loader(data, fields, **options)
+
+
+def test_an_epoch_that_drop_last_leaves_empty_is_pointed_out():
+    loader = sk.Loader(
+        sk.open({"n": [1, 2, 3]}), {"n": "n"}, batch_size=2, drop_last=True, rank=0, world_size=2
+    )
+    with pytest.warns(UserWarning, match="3 rows make no step of 4"):
+        assert list(loader) == []
+
+
+def test_a_batchs_info_prints_as_one_line(numbered):
+    loader = sk.Loader(sk.open(numbered[:1]), {"v": sk.Video("path", sk.Clip(2))}, rank=1, world_size=2)
+    assert (
+        repr(next(iter(loader)).info)
+        == "<stoker.BatchInfo of rows [0], 1 duplicate, info['v'] is a ClipInfo>"
+    )

@@ -327,3 +327,31 @@ def stored_loader(name):
 def test_stored_states_of_version_1_go_on_as_they_always_did(name):
     (loader,) = resumed([stored_loader(name)], VERSION_1[name]["state"])
     assert (loader.epoch, ids(loader)) == (3, VERSION_1[name]["rest"])
+
+
+@pytest.mark.parametrize("steps", [0, 1, 3])
+def test_rewind_gives_the_whole_epoch_again(numbered, steps):
+    def new_loader():
+        loader = sk.Loader(sk.open(numbered), {"video": CLIP}, batch_size=4, shuffle=True)
+        loader.set_epoch(2)
+        return loader
+
+    loader = new_loader()
+    start = loader.state_dict()
+    state_after(steps, loader)
+    loader.rewind()
+    assert loader.state_dict() == start
+    assert samples(loader) == samples(new_loader())
+    assert loader.epoch == 3
+
+
+def test_a_trainers_set_epoch_rewinds_a_pass_that_was_cut_short_but_not_a_resumed_one():
+    whole, loader = ids(loader_of(table(12))), loader_of(table(12))
+    state = state_after(1, loader)
+    loader.sampler.set_epoch(0)
+    assert ids(loader) == whole
+    loader.load_state_dict(state)
+    loader.sampler.set_epoch(0)
+    assert ids(itertools.islice(loader, 1)) == whole[1:2]
+    loader.sampler.set_epoch(0)
+    assert ids(loader) == whole

@@ -128,6 +128,8 @@ def test_numbers_can_come_from_the_row(numbered):
         (lambda: sk.Video("path", sk.Clip(1), [sk.Flip]), TypeError, "ops takes"),
         (lambda: sk.Video("path", sk.Clip(1), mean=0.5), ValueError, "need a float dtype"),
         (lambda: sk.Video("path", sk.Clip(1), dtype="float32", std=0), ValueError, "std must be above 0"),
+        (lambda: sk.Video("path", sk.Clip(1), dtype="float32", mean=114, std=57), ValueError, "by 255"),
+        (lambda: sk.Video(sk.Clip(1)), TypeError, "the column comes first"),
         (lambda: sk.Video("path", sk.Clip(1), dtype="float64"), ValueError, "dtype must be one of"),
         (lambda: sk.Video("path", sk.Clip(1), layout="HWC"), ValueError, "layout must be one of"),
     ],

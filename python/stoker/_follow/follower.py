@@ -90,6 +90,10 @@ class Follower:
         self.engine.set_epoch(epoch)
         self._is_inside_epoch = False
 
+    def rewind(self) -> None:
+        self.engine.rewind()
+        self._is_inside_epoch = False
+
     def state(self) -> str:
         if not self._is_agreed:
             # Any version will do for a state from before the first batch, and iter() raises this again.

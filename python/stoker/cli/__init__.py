@@ -57,6 +57,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             outcome = _VERBS[arguments.verb].run(arguments)
     except (UsageError, JobError, sk.Error, OSError, ValueError, ImportError, MemoryError) as error:
         message = " ".join(str(error).splitlines()) or type(error).__name__
+        if (
+            isinstance(error, sk.DataError)
+            and error.row is not None
+            and arguments.verb in ("bench", "preview")
+        ):
+            message += "; `stoker scan SOURCE --clean good.csv` lists the rows whose files are good"
         print(f"stoker {arguments.verb}: {message}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:

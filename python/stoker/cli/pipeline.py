@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -65,6 +66,7 @@ def is_described(pipeline: str) -> bool:
 
 def batches(loader: sk.Loader) -> Iterator[tuple[Any, sk.BatchInfo]]:
     """One epoch. A collate function may return anything, so each batch's info comes beside it."""
+    warnings.filterwarnings("ignore", "with drop_last=True")  # Each verb reports an empty epoch itself.
     for batch in loader:
         info = loader._engine.batches.last_info
         assert info is not None

@@ -115,6 +115,7 @@ def _describe(strip: Strip) -> str:
     parts = [
         clip["path"],
         f"frames {frames[0]} to {frames[-1]}" if frames and not strip.is_still else "",
+        f"padded by {clip['padded']}" if clip["padded"] else "",
         f"box top {top:.0f} left {left:.0f} height {height:.0f} width {width:.0f}",
         "flipped" if clip["flipped"] else "",
     ]

@@ -41,9 +41,9 @@ def strips_of(loader: sk.Loader, batch: Any, info: sk.BatchInfo, index: int, nam
     shapes = own.shape[index]
     is_list = isinstance(shapes, list) or shapes.ndim == 2
     for item, values in enumerate(_members(cell, len(shapes)) if is_list else [cell]):
-        shape, frames, box, flipped = (
+        shape, frames, padded, box, flipped = (
             np.asarray(fact[index][item] if is_list else fact[index])
-            for fact in (own.shape, own.frames, own.box, own.flipped)
+            for fact in (own.shape, own.frames, own.padded, own.box, own.flipped)
         )
         if not shape.any():  # An item that only pads the list.
             continue
@@ -64,6 +64,7 @@ def strips_of(loader: sk.Loader, batch: Any, info: sk.BatchInfo, index: int, nam
                 "path": without_secrets(loader.data.locate(row, field.column, item)),
                 "frames": numbers.tolist(),
                 "shown": numbers[shown].tolist() if len(numbers) == len(pictures) else None,
+                "padded": int(padded[at].sum()),
                 "box": box[at].tolist(),
                 "flipped": bool(flipped[at]),
             }
