@@ -70,9 +70,9 @@ std::shared_ptr<const Index> cached(const std::shared_ptr<ByteSource>& source, B
   const auto make = [&] { return std::make_shared<Index>(load_or_build(source, identity, build)); };
   if (identity.location.empty()) return make();
   MemoryCache<Index>& cache = *memory_caches;
-  return cache.get(identity.location + "\n" + identity.version, 0, [&]() -> typename Recent<Index>::Made {
+  return cache.get(identity.location + "\n" + identity.version, 0, [&] {
     const std::shared_ptr<const Index> index = make();
-    return {index, index->memory_bytes()};
+    return typename Recent<Index>::Made{index, index->memory_bytes()};
   });
 }
 
