@@ -32,11 +32,11 @@ def smollm2_as_gguf(name):
     path = huggingface_hub.cached_assets_path("stoker", *name.split("/")) / "q8_0.gguf"
     if path.exists():
         return path
-    folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=["*.json", "model.safetensors"]))
     config, tokenizer, chat = (
-        json.loads((folder / f"{own}.json").read_text())
+        json.loads(Path(huggingface_hub.hf_hub_download(name, f"{own}.json")).read_text())
         for own in ("config", "tokenizer", "tokenizer_config")
     )
+    weights = huggingface_hub.hf_hub_download(name, "model.safetensors")
     unfinished = path.with_suffix(f".{os.getpid()}")
     writer = gguf.GGUFWriter(unfinished, "llama")
     for ours, theirs in _SIZES.items():
@@ -58,7 +58,7 @@ def smollm2_as_gguf(name):
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     half = config["hidden_size"] // config["num_attention_heads"] // 2
-    for theirs, tensor in safetensors.torch.load_file(folder / "model.safetensors").items():
+    for theirs, tensor in safetensors.torch.load_file(weights).items():
         array, ours = tensor.float().numpy(), names.get_name(theirs, try_suffixes=[".weight"])
         if theirs.endswith(("q_proj.weight", "k_proj.weight")):
             # llama.cpp rotates neighbours, where transformers pairs the two halves of a head.
