@@ -324,6 +324,7 @@ def test_another_thread_learns_what_a_blocked_loader_is_stuck_on(numbered):
         training = threading.Thread(target=lambda: list(loader))
         training.start()
         while (stats := loader.stats())["wait_seconds"] < 1.2 or stats["batches"] < 5:
+            assert training.is_alive()
             time.sleep(0.05)
         release.set()
         training.join()
