@@ -17,12 +17,13 @@ target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
 # Outside a wheel build the extension lands in the source package, where an editable install finds it.
 if(SKBUILD)
   set(package_dir ${CMAKE_CURRENT_BINARY_DIR})
-  install(TARGETS _core LIBRARY DESTINATION stoker)
+  # As a file it keeps the paths to all its libraries. A target would lose those of an environment in the checkout.
+  install(PROGRAMS $<TARGET_FILE:_core> DESTINATION stoker)
   install(FILES ${package_dir}/_core.pyi DESTINATION stoker)
 else()
   set(package_dir ${CMAKE_CURRENT_SOURCE_DIR}/stoker)
 endif()
-set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir} INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package_dir})
 nanobind_add_stub(core_stub MODULE _core OUTPUT ${package_dir}/_core.pyi PYTHON_PATH ${package_dir} DEPENDS _core)
 
 if(STOKER_BUNDLED_LIBRARIES)
@@ -30,8 +31,8 @@ if(STOKER_BUNDLED_LIBRARIES)
   # gets ours. The unwinder stays the system's, which is the one that pthread_exit() starts.
   target_link_options(_core PRIVATE -static-libstdc++ -shared-libgcc
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/packaging/exports.map,--gc-sections,--as-needed
-    LINKER:-z,noexecstack,-z,relro,-z,now)
-  set_target_properties(_core PROPERTIES SKIP_BUILD_RPATH ON INSTALL_RPATH_USE_LINK_PATH OFF)
+    LINKER:-z,noexecstack,-z,relro,-z,now,--strip-all)
+  set_target_properties(_core PROPERTIES SKIP_BUILD_RPATH ON)
   install(DIRECTORY ${STOKER_BUNDLED_LIBRARIES}/licenses/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)
   install(FILES ${PROJECT_SOURCE_DIR}/packaging/sources.txt ${PROJECT_SOURCE_DIR}/packaging/recipes.sh
     DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)
