@@ -147,9 +147,12 @@ def test_the_ordering_tests_fail_without_the_wait(wait, tmp_path):
     source = ROOT / "src" / name
     text, count = re.subn(pattern, replacement, source.read_text())
     assert count == 1
-    (tmp_path / "changed.cpp").write_text(text)
-    commands = json.loads((BUILD / "compile_commands.json").read_text())
-    compiler = shlex.split(next(one["command"] for one in commands if one["file"] == str(source)))
+    # The source is compiled as part of its folder's unit.
+    inclusion = f'#include "{source}"'
+    units = json.loads((BUILD / "compile_commands.json").read_text())
+    [unit] = [one for one in units if inclusion in Path(one["file"]).read_text()]
+    (tmp_path / "changed.cpp").write_text(Path(unit["file"]).read_text().replace(inclusion, text))
+    compiler = shlex.split(unit["command"])
     changed = ["-O0", "-w", "-c", tmp_path / "changed.cpp", "-o", tmp_path / "changed.o"]
     subprocess.run([*compiler[: compiler.index("-o")], *changed], cwd=BUILD, check=True)
     # An object that comes first keeps the library's own out.
