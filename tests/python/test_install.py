@@ -73,6 +73,9 @@ def test_the_neon_kernel_under_emulation(tmp_path):
         "-O2",
         "-ffp-contract=off",
         "-static",
+        # Drops what the kernel does not call, and with it the need for other libraries.
+        "-ffunction-sections",
+        "-Wl,--gc-sections",
         "-DFMT_HEADER_ONLY",
         "-DHWY_COMPILE_ONLY_STATIC",
     ]

@@ -176,8 +176,9 @@ def test_each_tensor_gives_back_its_own_memory(file):
     safetensors.torch.save_file(tensors, file)
     loaded = load(file)
     before = resident()
-    del loaded["b"], tensors["b"]
-    assert before - resident() > 70e6
+    del loaded["b"]
+    assert before - resident() > 35e6
+    del tensors["b"]  # Only now, since malloc may or may not give this one back.
     assert_same(loaded, tensors)
 
 
