@@ -139,6 +139,8 @@ need_environment() {
     [ -x "$venv/bin/python" ] || python3 -m venv "$venv"
     need_python_packages "nanobind>=3,<4"
     need_python_packages --editable "$root" --config-settings=wheel.cmake=false
+    # The plain path stays. The import hook would win over a wheel on PYTHONPATH, as in ./run gpu-check.
+    sed -i '/^import /d' "$venv"/lib/python*/site-packages/*stoker*.pth
   fi
 }
 
