@@ -63,7 +63,9 @@ def judged(store, name):
 
 
 def names_in(store, folder):
-    return sorted(name for name, _ in native_storage(store.storage).list(f"{store.root}/{folder}"))
+    """Of files only: MinIO may list an upload that was cut off as a prefix, with no object under it."""
+    entries = native_storage(store.storage).list(f"{store.root}/{folder}")
+    return sorted(name for name, is_folder in entries if not is_folder)
 
 
 @pytest.fixture(params=["local", "s3", "fsspec", "volume"])
