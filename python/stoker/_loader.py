@@ -213,7 +213,8 @@ class Loader:
         self._driver.begin_iteration()
         step = self.batch_size * self.world_size
         if self._options.drop_last and 0 < len(self.data) < step and len(self) == 0:
-            warnings.warn(f"with drop_last=True, {len(self.data)} rows make no step of {step}", stacklevel=2)
+            cause = f"a step takes {step} rows, and the data has {len(self.data)}"
+            warnings.warn(f"with drop_last=True the epoch is empty: {cause}", stacklevel=2)
         return _Epoch(self)
 
     def state_dict(self) -> dict[str, Any]:

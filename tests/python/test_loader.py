@@ -161,7 +161,7 @@ def test_an_epoch_that_drop_last_leaves_empty_is_pointed_out():
     loader = sk.Loader(
         sk.open({"n": [1, 2, 3]}), {"n": "n"}, batch_size=2, drop_last=True, rank=0, world_size=2
     )
-    with pytest.warns(UserWarning, match="3 rows make no step of 4"):
+    with pytest.warns(UserWarning, match="a step takes 4 rows, and the data has 3"):
         assert list(loader) == []
 
 

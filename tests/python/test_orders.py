@@ -10,6 +10,9 @@ from videos import NUMBERED_SIZE, read_numbers
 
 import stoker as sk
 
+# Some random cases have fewer rows than a step.
+pytestmark = pytest.mark.filterwarnings("ignore:with drop_last=True the epoch is empty")
+
 
 def loader_of(data, **options):
     return sk.Loader(data, {"id": "id"}, **options)

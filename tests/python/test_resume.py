@@ -9,6 +9,9 @@ from videos import encode, read_numbers
 
 import stoker as sk
 
+# Some random cases have fewer rows than a step.
+pytestmark = pytest.mark.filterwarnings("ignore:with drop_last=True the epoch is empty")
+
 CLIP = sk.Video("path", sk.Clip(2, stride=5), [sk.RandomResizedCrop(8), sk.Flip()])
 
 
