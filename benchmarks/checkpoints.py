@@ -4,6 +4,7 @@ import argparse
 import ctypes
 import mmap
 import os
+import random
 import statistics
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
@@ -47,9 +49,10 @@ def check(name: str, found: Tensors, model: Tensors) -> None:
 
 
 def in_turns(entrants: dict[str, Callable[[], Any]], rounds: int) -> dict[str, list[Any]]:
+    """Shuffled, since each finds memory and the disk as the one before left them."""
     results: dict[str, list[Any]] = {name: [] for name in entrants}
     for number in range(rounds):
-        for name in list(entrants)[:: (-1) ** number]:
+        for name in random.Random(number).sample(list(entrants), len(entrants)):
             results[name].append(entrants[name]())
     return results
 
@@ -80,6 +83,11 @@ def load(model: Tensors, scratch: Path, rounds: int, cold: bool = True) -> None:
         check(name, tensors, model)
         return path.stat().st_size / seconds / 1e9
 
+    def rate_in_backed_memory() -> float:
+        """A virtual machine's host may take back pages that lie free, so these are used just before."""
+        np.ones(2 * path.stat().st_size, np.uint8)
+        return rate("Stoker", readers["Stoker"])
+
     readers = {
         "Stoker": lambda: sk.load_tensors(path, framework="torch"),
         "safetensors, mmap": lambda: mapped(path),
@@ -88,9 +96,12 @@ def load(model: Tensors, scratch: Path, rounds: int, cold: bool = True) -> None:
     entrants = {name: lambda name=name: rate(name, readers[name]) for name in readers}
     if cold:
         entrants = {"fio": lambda: make_cold(path) or fio(path, "io_uring", 1) / 1e9, **entrants}
+        entrants["Stoker, backed memory"] = rate_in_backed_memory
     rates = in_turns(entrants, rounds)
     for name, values in rates.items():
         print(f"{name}: {spread(values)} GB/s; Stoker over it: {ratios(rates['Stoker'], values)}")
+    if cold:
+        print(f"Stoker, backed memory, over fio: {ratios(rates['Stoker, backed memory'], rates['fio'])}")
     path.unlink()
 
 
